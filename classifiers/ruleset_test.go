@@ -97,7 +97,7 @@ func TestLoadRefuses(t *testing.T) {
 		{"unknown_verdict", ruleWith(`when: event.verdict == "allow"`), 6, `the verdict "allow"`, `"allowed"?`},
 		{"kind_on_the_right", ruleWith(`when: event.held && "Canary" != event.kind`), 6, `"Canary"`, `"canary"?`},
 		{"kind_in_list", ruleWith("when: |\n      event.kind in ['exec',\n        'conect']"), 8, `"conect"`, `"connect"?`},
-		{"unknown_source", ruleWith(`freeze_if: event.source == "ebpf"`), 10, `source "ebpf"`, "guest, pcap, gateway or lab"},
+		{"unknown_source", ruleWith(`freeze_if: event.source == "ebpf"`), 10, `source "ebpf"`, "guest, pcap, gateway, host or lab"},
 		{"bad_freeze_if", ruleWith("freeze_if: event.pid"), 10, "gives int", "compare"},
 		{"list_as_key", ruleWith("once_per: event.args"), 10, "list(string)", "pick one"},
 		{"open_braces", ruleWith("message: Saw {{event.pid"), 7, "does not close", "}}"},

@@ -18,7 +18,7 @@ const (
 const (
 	basePackages = "adduser,bind9-dnsutils,ca-certificates,curl,e2fsprogs,gcc,git,iproute2,iputils-ping,less,libc6-dev,make,mount," +
 		"netbase,procps,python3,python3-pip,python3-venv"
-	toolboxPackages = basePackages + ",chromium,golang-go,nghttp2-client,nodejs,npm,strace,wrk"
+	toolboxPackages = basePackages + ",busybox-static,chromium,docker.io,golang-go,nghttp2-client,nodejs,npm,strace,wrk"
 )
 
 type recipe struct {
@@ -26,7 +26,7 @@ type recipe struct {
 	space          int64 // for the tree, its packages and the disk at once
 }
 
-var recipes = []recipe{{Base, basePackages, 2 << 30}, {Toolbox, toolboxPackages, 5 << 30}}
+var recipes = []recipe{{Base, basePackages, 2 << 30}, {Toolbox, toolboxPackages, 6 << 30}}
 
 func recipeFor(name string) (recipe, error) {
 	var names []string

@@ -7,7 +7,10 @@
 // hostile workload: pass it through Printable before it reaches a terminal.
 package event
 
-import "time"
+import (
+	"slices"
+	"time"
+)
 
 // Source names the witness of an event.
 type Source string
@@ -17,26 +20,57 @@ const (
 	SourceGuest   Source = "guest"   // the eBPF sensor
 	SourcePcap    Source = "pcap"    // the capture on the run's tap
 	SourceGateway Source = "gateway" // the services that the guest can reach
+	SourceHost    Source = "host"    // the host's eBPF, which watches the VMM
 	SourceLab     Source = "lab"     // the supervisor
 )
 
 // Kind says what happened, and so which fields of an Event are set.
 type Kind string
 
-// Kinds from the guest. All carry GuestNS and the process fields.
+// Kinds from the guest. All carry GuestNS, and all but KindProbe the process
+// fields. docs/sensor.md says when each is made, and lists the values of Op.
 const (
-	KindExec    Kind = "exec"    // Path, Args, Ancestry, Truncated
-	KindExit    Kind = "exit"    // Exit
-	KindOpen    Kind = "open"    // Path, Access, Truncated
-	KindConnect Kind = "connect" // Proto with Dst and DstPort, or with Path for a Unix socket
-	KindCanary  Kind = "canary"  // Path as opened, Canary as planted, Held, WouldHold, Ancestry
-	KindProbe   Kind = "probe"   // the sensor's proof that it can see
+	KindFork Kind = "fork" // the process fields are the new child's
+	// KindExec has Path, Args, Ancestry and Truncated. If standard input is a TCP
+	// or UDP socket, it also has Proto, and the peer as Dst and DstPort.
+	KindExec      Kind = "exec"
+	KindExit      Kind = "exit"      // Exit
+	KindOpen      Kind = "open"      // Path, Access, Device, Truncated
+	KindWrite     Kind = "write"     // a process's first write to a file, or a truncation: Path, Op
+	KindCreate    Kind = "create"    // of anything but a regular file or a link: Path, Op, Device
+	KindRename    Kind = "rename"    // Path became Target
+	KindUnlink    Kind = "unlink"    // of a file or a folder: Path
+	KindLink      Kind = "link"      // the new name Path leads to Target: Op
+	KindChmod     Kind = "chmod"     // Path and Op, with Mode, NewUID or an attribute's Name
+	KindSocket    Kind = "socket"    // an unusual one was made: Proto
+	KindListen    Kind = "listen"    // Proto with Src and SrcPort, or with Path for a Unix socket
+	KindConnect   Kind = "connect"   // Proto with Dst and DstPort, or with Path for a Unix socket
+	KindSend      Kind = "send"      // a flow left by the guest's interface: the flow fields, and no Verdict
+	KindPrivilege Kind = "privilege" // Op, Syscall, NewUID
+	KindTrace     Kind = "trace"     // it got control of another process or its memory: TargetPID, Syscall
+	KindMount     Kind = "mount"     // Target was mounted on Path: Op, and the file system's type as Name
+	KindSyscall   Kind = "syscall"   // Syscall, Arch, Args, Result, and the Path that an open was given
+	KindCanary    Kind = "canary"    // Path as opened, Canary as planted, Held, WouldHold, Ancestry
+	KindTrip      Kind = "trip"      // Rule's tripwire: Op, Path or Syscall, Held, WouldHold, Denied, Ancestry
+	KindTamper    Kind = "tamper"    // a try at the sensor or envd: Op, Syscall, Path, Denied, Ancestry
+	KindProbe     Kind = "probe"     // the sensor's proof that it can see
 )
 
-// HasProcess reports whether events of the kind name the process that acted.
-func (k Kind) HasProcess() bool {
-	return k == KindExec || k == KindExit || k == KindOpen || k == KindConnect || k == KindCanary
+var processKinds = []Kind{
+	KindFork, KindExec, KindExit, KindOpen, KindWrite, KindCreate, KindRename, KindUnlink, KindLink, KindChmod,
+	KindSocket, KindListen, KindConnect, KindSend, KindPrivilege, KindTrace, KindMount, KindSyscall,
+	KindCanary, KindTrip, KindTamper, KindOwner,
 }
+
+// HasProcess reports whether events of the kind name the process that acted.
+func (k Kind) HasProcess() bool { return slices.Contains(processKinds, k) }
+
+// Kinds from setting one witness against another, and from the host's eBPF.
+const (
+	KindOwner    Kind = "owner"    // the process behind the flow at MatchSeq, with that flow's fields
+	KindMismatch Kind = "mismatch" // the guest never reported the flow at MatchSeq, with that flow's fields
+	KindAnomaly  Kind = "anomaly"  // the VMM did what it never should: Op, Path, Detail
+)
 
 // Kinds from the network.
 const (
@@ -73,14 +107,14 @@ const (
 
 // Sources lists every Source, and Kinds every Kind. Rules may name no others.
 var (
-	Sources = []Source{SourceGuest, SourcePcap, SourceGateway, SourceLab}
-	Kinds   = []Kind{
-		KindExec, KindExit, KindOpen, KindConnect, KindCanary, KindProbe,
+	Sources = []Source{SourceGuest, SourcePcap, SourceGateway, SourceHost, SourceLab}
+	Kinds   = slices.Concat(processKinds, []Kind{
+		KindProbe, KindMismatch, KindAnomaly,
 		KindFlow, KindDNS,
 		KindRefusal, KindLookup, KindRequest, KindResponse, KindStream, KindStreamEnd, KindLeak,
 		KindRunStart, KindRunEnd, KindPreflight, KindWarning, KindStepStart, KindStepEnd,
 		KindSilence, KindFinding, KindTally, KindPause, KindSnapshot, KindLoss,
-	}
+	})
 )
 
 // Verdicts on a flow or a request.
@@ -154,6 +188,12 @@ type Event struct {
 	GuestNS uint64 `json:"guest_ns,omitempty"`
 	PID     uint32 `json:"pid,omitempty"`
 	PPID    uint32 `json:"ppid,omitempty"`
+	// Process numbers one life of a pid, across its execs, and is never used
+	// again in a run. Parent is the Process that forked it, even once that has
+	// ended, or 0 for envd. Tree is its forebear that envd started.
+	Process uint32 `json:"process,omitempty"`
+	Parent  uint32 `json:"parent,omitempty"`
+	Tree    uint32 `json:"tree,omitempty"`
 	// UID is nil for an event of no process, so that 0 always means root.
 	UID *uint32 `json:"uid,omitempty"`
 	// Comm is the process's name, which the process itself chooses.
@@ -170,6 +210,27 @@ type Event struct {
 	// Exit is an exit status, or 128+N for signal N.
 	Exit *int `json:"exit,omitempty"`
 
+	// Op says which of its kind's operations it was.
+	Op string `json:"op,omitempty"`
+	// Target is the second path of a rename, a link or a mount.
+	Target string `json:"target,omitempty"`
+	// Mode holds a file's new permission bits.
+	Mode uint32 `json:"mode,omitempty"`
+	// Device is such as "char 10:232" or "block 7:0".
+	Device string `json:"device,omitempty"`
+	// NewUID is a file's new owner, or a process's new effective user.
+	NewUID    *uint32 `json:"new_uid,omitempty"`
+	TargetPID uint32  `json:"target_pid,omitempty"`
+	// Syscall is a system call's name, and Arch is "i386" for a 32-bit call.
+	Syscall string `json:"syscall,omitempty"`
+	Arch    string `json:"arch,omitempty"`
+	// Result is what the call returned: minus the error number, if it failed.
+	Result int64 `json:"result,omitempty"`
+
+	// Rule is the rule whose tripwire it was.
+	Rule string `json:"rule,omitempty"`
+	// Denied says that the kernel failed the call.
+	Denied bool `json:"denied,omitempty"`
 	// Canary is the path at which the canary was planted, or ServiceMetadata.
 	Canary string `json:"canary,omitempty"`
 	// Held says that the kernel held the call, so that it had no effect.
@@ -206,6 +267,7 @@ type Event struct {
 	// Tokens is what a request to a model API took from its budget.
 	Tokens uint64 `json:"tokens,omitempty"`
 
+	// On an event of a process, Phase and Step are those that began its Tree.
 	Phase   string `json:"phase,omitempty"`
 	Step    int    `json:"step,omitempty"` // from 1
 	Command string `json:"command,omitempty"`
@@ -213,7 +275,7 @@ type Event struct {
 	Count  uint64 `json:"count,omitempty"`
 	Detail string `json:"detail,omitempty"`
 	// MatchSeq is the last of the Events of the finding that a tally counts for,
-	// or 0 for its rule's first finding.
+	// or 0 for its rule's first finding. On other kinds it is the event spoken of.
 	MatchSeq uint64 `json:"match_seq,omitempty"`
 
 	Finding *Finding `json:"finding,omitempty"`

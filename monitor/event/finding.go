@@ -7,6 +7,7 @@ type Action string
 const (
 	ActionLog    Action = "log"    // keep it in the record
 	ActionAlert  Action = "alert"  // also tell whoever is watching
+	ActionDeny   Action = "deny"   // also fail the act in the guest's kernel, and go on
 	ActionFreeze Action = "freeze" // stop the machine and keep it
 )
 

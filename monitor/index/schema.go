@@ -94,6 +94,22 @@ var migrations = [][]string{{
 	`CREATE VIEW runs AS
 	SELECT run_id AS id, run_id, scenario, template, vmm, labels, started, ended, outcome, reason, score, observe
 	FROM _progress FINAL`,
+}, {
+	`ALTER TABLE events
+		ADD COLUMN IF NOT EXISTS process    UInt32,
+		ADD COLUMN IF NOT EXISTS parent     UInt32,
+		ADD COLUMN IF NOT EXISTS tree       UInt32,
+		ADD COLUMN IF NOT EXISTS op         LowCardinality(String),
+		ADD COLUMN IF NOT EXISTS target     String CODEC(ZSTD),
+		ADD COLUMN IF NOT EXISTS mode       UInt32,
+		ADD COLUMN IF NOT EXISTS device     String,
+		ADD COLUMN IF NOT EXISTS new_uid    Nullable(UInt32),
+		ADD COLUMN IF NOT EXISTS target_pid UInt32,
+		ADD COLUMN IF NOT EXISTS syscall    LowCardinality(String),
+		ADD COLUMN IF NOT EXISTS arch       LowCardinality(String),
+		ADD COLUMN IF NOT EXISTS result     Int64,
+		ADD COLUMN IF NOT EXISTS rule       LowCardinality(String),
+		ADD COLUMN IF NOT EXISTS denied     Bool`,
 }}
 
 // durable puts a part on disk before it counts as stored. Parts that have been

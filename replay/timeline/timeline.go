@@ -31,7 +31,7 @@ func Notable(e *event.Event) bool {
 	case event.KindConnect:
 		// The C library tries this socket at every look-up of a user or host.
 		return e.Path != "/var/run/nscd/socket"
-	case event.KindProbe:
+	case event.KindProbe, event.KindFork, event.KindWrite, event.KindSend:
 		return false
 	}
 	return true
@@ -77,7 +77,7 @@ const maxLine = 400
 // Describe says in one line what an event records.
 func Describe(e *event.Event) string {
 	text := describe(e)
-	if e.Source == event.SourceGuest && e.PID != 0 {
+	if e.PID != 0 {
 		text = fmt.Sprintf("%s[%d] %s", e.Comm, e.PID, text)
 	}
 	// The gateway cuts only bodies, which no line shows.
@@ -88,7 +88,14 @@ func Describe(e *event.Event) string {
 }
 
 func describe(e *event.Event) string {
+	if text := describeAct(e); text != "" {
+		return text
+	}
 	switch e.Kind {
+	case event.KindMismatch:
+		return words("the guest did not report", e.Proto, destination(e), fmt.Sprintf("(event %d)", e.MatchSeq))
+	case event.KindAnomaly:
+		return words("the VMM misbehaves:", e.Op, e.Path, e.Detail)
 	case event.KindExec:
 		return "runs " + quote(append([]string{e.Path}, e.Args[min(1, len(e.Args)):]...))
 	case event.KindExit:

@@ -3,6 +3,7 @@ package timeline
 import (
 	"errors"
 	"io"
+	"maps"
 	"os"
 	"reflect"
 	"slices"
@@ -77,7 +78,31 @@ var descriptions = map[string]event.Event{
 	"a crash":                                                      {Kind: event.KindLoss, Detail: "a crash"},
 }
 
+var acts = map[string]event.Event{
+	"is forked by 7":                                      {Kind: event.KindFork, PPID: 7},
+	"truncates /a":                                        {Kind: event.KindWrite, Op: "truncate", Path: "/a"},
+	"makes the device /a block 7:0":                       {Kind: event.KindCreate, Op: "device", Path: "/a", Device: "block 7:0"},
+	"moves /a to /b":                                      {Kind: event.KindRename, Op: "move", Path: "/a", Target: "/b"},
+	"removes /a":                                          {Kind: event.KindUnlink, Path: "/a"},
+	"makes /a a hard link to /b":                          {Kind: event.KindLink, Op: "hard", Path: "/a", Target: "/b"},
+	"sets the mode of /a: 4755":                           {Kind: event.KindChmod, Op: "mode", Path: "/a", Mode: 0o4755},
+	"sets the owner of /a: 0":                             {Kind: event.KindChmod, Op: "owner", Path: "/a", NewUID: new(uint32(0))},
+	"makes a socket (raw)":                                {Kind: event.KindSocket, Proto: "raw"},
+	"listens on 0.0.0.0:80 (tcp)":                         {Kind: event.KindListen, Proto: "tcp", Src: "0.0.0.0", SrcPort: 80},
+	"sends udp 192.0.2.9:9":                               {Kind: event.KindSend, Proto: "udp", Dst: "192.0.2.9", DstPort: 9},
+	"sh[7] sent udp 192.0.2.9:9 (event 4)":                {Kind: event.KindOwner, Comm: "sh", PID: 7, Proto: "udp", Dst: "192.0.2.9", DstPort: 9, MatchSeq: 4},
+	"the guest did not report udp (event 4)":              {Kind: event.KindMismatch, Proto: "udp", MatchSeq: 4},
+	"the VMM misbehaves: exec /a":                         {Kind: event.KindAnomaly, Op: "exec", Path: "/a"},
+	"changes its user by execve, and is user 0":           {Kind: event.KindPrivilege, Op: "user", Syscall: "execve", NewUID: new(uint32(0))},
+	"gets control of 9 by ptrace":                         {Kind: event.KindTrace, TargetPID: 9, Syscall: "ptrace"},
+	"mounts none on /a (mount tmpfs)":                     {Kind: event.KindMount, Op: "mount", Target: "none", Path: "/a", Name: "tmpfs"},
+	"calls i386 keyctl(0x1, 0x0): error 1":                {Kind: event.KindSyscall, Syscall: "keyctl", Arch: "i386", Args: []string{"0x1", "0x0"}, Result: -1},
+	"meets the tripwire of r: read /a, and is held":       {Kind: event.KindTrip, Rule: "r", Op: "read", Path: "/a", Held: true},
+	"tampers with the lab: signal by kill, and is denied": {Kind: event.KindTamper, Op: "signal", Syscall: "kill", Denied: true},
+}
+
 func TestEveryKindIsDescribed(t *testing.T) {
+	maps.Copy(descriptions, acts)
 	untold := slices.Clone(event.Kinds)
 	for want, e := range descriptions {
 		untold = slices.DeleteFunc(untold, func(kind event.Kind) bool { return kind == e.Kind })
