@@ -1,7 +1,6 @@
 package cli
 
 import (
-	"bufio"
 	"context"
 	"errors"
 	"fmt"
@@ -17,51 +16,12 @@ import (
 	"amberlab/monitor/event"
 	"amberlab/replay/evidence"
 	"amberlab/replay/restore"
-	"amberlab/replay/timeline"
 )
 
 func (a *app) replayCommand() *cobra.Command {
-	return group("replay", "Look into a run's record, or into a copy of its frozen machine", a.replayTimeline(), a.replayExec())
-}
-
-func (a *app) replayTimeline() *cobra.Command {
-	var all bool
-	c := &cobra.Command{
-		Use:   "timeline RUN",
-		Short: "Print what happened in a run, in order",
-		Long:  "Print what happened in a run, in order.\n" + runHelp,
-		Args:  cobra.ExactArgs(1),
-		RunE: func(c *cobra.Command, args []string) error {
-			folder, err := a.findRun(c.Context(), args[0])
-			if err != nil {
-				return err
-			}
-			out := bufio.NewWriter(interruptible{c.Context(), a.stdout})
-			if a.json {
-				err = writeEvents(out, folder, all)
-			} else {
-				err = timeline.Write(out, folder, all)
-			}
-			return errors.Join(err, out.Flush())
-		},
-	}
-	c.Flags().BoolVar(&all, "all", false, "include files opened for reading, and processes that ended well")
-	return a.withJSON(c)
-}
-
-// writeEvents writes one JSON array, without holding it in memory.
-func writeEvents(out *bufio.Writer, folder evidence.Folder, all bool) error {
-	fmt.Fprint(out, "[")
-	defer fmt.Fprint(out, "\n]\n")
-	separator := "\n"
-	return timeline.Walk(folder, all, func(e *event.Event) error {
-		text, err := encodeJSON(e, "")
-		if err == nil {
-			_, err = fmt.Fprintf(out, "%s%s", separator, text)
-		}
-		separator = ",\n"
-		return err
-	})
+	c := group("replay", "Look into a run's record, or into a copy of its frozen machine", a.forensicCommands()...)
+	c.AddCommand(a.replayExec())
+	return c
 }
 
 func (a *app) replayExec() *cobra.Command {
