@@ -18,18 +18,15 @@ type Engine struct {
 	all    []*ruleState
 	// perProcess has the rules that join by process.
 	perProcess []*ruleState
-	// processes is nil unless a rule joins by them.
-	processes *processes
-	targets   targets
-	start     time.Time
+	targets    targets
+	start      time.Time
 	// observed comes from the run's first event, so a replay needs no setting.
 	observed bool
 
 	// The rest is about the present event.
-	in      input
-	turn    uint64
-	now     time.Duration // since start
-	process *process
+	in   input
+	turn uint64
+	now  time.Duration // since start
 }
 
 type ruleState struct {
@@ -48,9 +45,6 @@ func (s *RuleSet) NewEngine() *Engine {
 		r := &g.rules[i]
 		if r.rule = &s.rules[i]; r.pattern != nil {
 			r.window = newWindow()
-		}
-		if r.pattern.joinsProcesses() && g.processes == nil {
-			g.processes = &processes{living: map[uint32]*process{}}
 		}
 		if r.pattern != nil && r.pattern.join == joinProcess {
 			g.perProcess = append(g.perProcess, r)
@@ -81,23 +75,20 @@ func (g *Engine) Judge(e *event.Event) ([]event.Finding, error) {
 	g.in.event.value = reflect.ValueOf(e).Elem()
 	defer func() { g.in.event.value = reflect.Value{} }()
 
-	crowded := g.follow(e)
+	g.follow(e)
 	concerned, known := g.byKind[e.Kind]
-	if !known || crowded {
+	if !known {
 		concerned = g.all
 	}
 	var findings []event.Finding
 	var errs error
 	for _, r := range concerned {
-		var finding *event.Finding
-		var err error
-		if crowded && r.pattern.joinsProcesses() {
-			finding = g.overflow(r, e, fmt.Sprintf("%d processes", maxProcesses))
-		} else {
-			finding, err = g.judge(r, e)
-		}
+		finding, err := g.judge(r, e)
 		if finding != nil {
 			findings = append(findings, *finding)
+		}
+		if r.window != nil && r.window.trim() {
+			findings = append(findings, g.overflow(r, e)...)
 		}
 		if err != nil {
 			// CEL's errors can quote the guest.
@@ -105,30 +96,22 @@ func (g *Engine) Judge(e *event.Event) ([]event.Finding, error) {
 			errs = errors.Join(errs, fmt.Errorf("%s: rule %s could not judge event %d: %s (correct the rule)", r.place, r.id, e.Seq, cause))
 		}
 	}
-	if e.Kind == event.KindExit && g.process != nil {
+	if e.Kind == event.KindExit {
 		for _, r := range g.perProcess {
-			r.window.forget(g.process.id)
+			r.window.forget(joinProcess.owner(e))
 		}
 	}
 	return findings, errs
 }
 
-// follow updates what the rules share, and reports whether it had to forget the processes.
-func (g *Engine) follow(e *event.Event) (crowded bool) {
+// follow updates what the rules share.
+func (g *Engine) follow(e *event.Event) {
 	if g.turn++; g.turn == 1 {
 		g.start = e.Time.Round(0) // a stored event has no monotonic reading
 		g.observed = e.Kind == event.KindRunStart && e.Run != nil && e.Run.Observe
 	}
 	g.now = max(g.now, e.Time.Sub(g.start))
 	g.targets.follow(e)
-	if g.processes == nil {
-		return false
-	}
-	g.process = g.processes.identify(e)
-	if crowded = len(g.processes.living) > maxProcesses; crowded {
-		clear(g.processes.living)
-	}
-	return crowded
 }
 
 // judge may return both results: once a condition holds, a fault in the rest of
@@ -165,14 +148,8 @@ func (g *Engine) judge(r *ruleState, e *event.Event) (*event.Finding, error) {
 // remember adds e to a threshold or a sequence, and reports any match.
 func (g *Engine) remember(r *ruleState, e *event.Event, fits uint) (*event.Finding, error) {
 	var at markKey
-	switch p := g.process; {
-	case r.pattern.join == joinRun:
-	case p == nil:
+	if at.group.owner = r.pattern.join.owner(e); at.group.owner == 0 && r.pattern.joinsProcesses() {
 		return nil, nil
-	case r.pattern.join == joinTree:
-		at.group.owner = p.tree
-	default:
-		at.group.owner = p.id
 	}
 	var err error
 	if at.group.per, err = keyOf(r.pattern.per, &g.in); err != nil {
@@ -190,22 +167,24 @@ func (g *Engine) remember(r *ruleState, e *event.Event, fits uint) (*event.Findi
 	} else if r.window.count(r.pattern, at, g.now, e.Seq) {
 		cite = func() []uint64 { return r.window.counted(at.group) }
 	}
-	switch {
-	case len(r.window.marks) > maxMarks:
-		return g.overflow(r, e, fmt.Sprintf("%d events", maxMarks)), nil
-	case cite == nil:
+	if cite == nil {
 		return nil, nil
 	}
 	return g.report(r, e, cite)
 }
 
-// overflow starts a rule afresh. What it forgets might have led to a match, so
-// it acts as on one: otherwise a flood would be a way around it.
-func (g *Engine) overflow(r *ruleState, e *event.Event, limit string) *event.Finding {
-	if r.window = newWindow(); !r.admit(classOverflow, key{}, 1, e.Seq) {
+// overflow reports, once, that a rule has had to forget events. Heavy honest work
+// can cause that as well as a flood, so it freezes only where the rule asks.
+func (g *Engine) overflow(r *ruleState, e *event.Event) []event.Finding {
+	if !r.admit(classOverflow, key{}, 1, e.Seq) {
 		return nil
 	}
-	return g.finding(r, r.action, "The rule had more than "+limit+" to remember at once, so it may have missed a match.", []uint64{e.Seq})
+	action := r.action
+	if action == event.ActionFreeze && !r.guard && !r.pattern.freezeOnOverflow {
+		action = event.ActionAlert
+	}
+	text := fmt.Sprintf("The rule had more than %d events to remember at once, so it may have missed a match.", maxMarks)
+	return []event.Finding{*g.finding(r, action, text, []uint64{e.Seq})}
 }
 
 // report returns the finding for a match, unless it is a repeat or another rule's.

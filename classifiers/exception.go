@@ -37,6 +37,8 @@ func (s *RuleSet) addException(c *compiler, n *yamlfile.Node) {
 		case r.id == CanaryRead:
 			// Nothing would release the reader.
 			name.Failf("the kernel holds a read before %s sees it, so the rule has no exceptions (give the canary on_read: alert)", r.id)
+		case r.wires != nil:
+			name.Failf("the kernel checks rule %s by itself, so it has no exceptions (narrow its tripwire)", r.id)
 		case len(r.exceptions) == maxExceptions:
 			name.Failf("rule %s has more exceptions than the limit of %d (join some with a list)", r.id, maxExceptions)
 		default:

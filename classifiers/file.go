@@ -5,6 +5,7 @@ import (
 	"strings"
 
 	"amberlab/classifiers/yamlfile"
+	"amberlab/monitor/event"
 )
 
 const (
@@ -13,7 +14,7 @@ const (
 )
 
 // sharedKeys are those that a rule file and a scenario's rules section both have.
-var sharedKeys = []string{"lists", "macros", "actions", "exceptions", "scope"}
+var sharedKeys = []string{"lists", "macros", "actions", "exceptions", "scope", "read_only", "forbidden_syscalls"}
 
 // addFile changes s, which is not fit for use after an error.
 func (s *RuleSet) addFile(name string, data []byte, replace bool) error {
@@ -58,7 +59,11 @@ func (s *RuleSet) addContent(n, list *yamlfile.Node, replace bool) error {
 		} else {
 			s.addRule(c, item)
 		}
+		if item.Get("tripwire") != nil {
+			s.checkWires(item)
+		}
 	}
+	s.addShorthands(c, n)
 	for _, item := range n.Get("exceptions").Items() {
 		s.addException(c, item)
 	}
@@ -75,13 +80,13 @@ func (s *RuleSet) addActions(n *yamlfile.Node) {
 			entry.Failf("duplicate rule %s, first on line %d (keep one of them)", id, first)
 		}
 		lines[id] = entry.Line
-		switch r, action := s.find(id), decodeAction(entry); {
+		switch r := s.find(id); {
 		case r == nil:
 			entry.Failf("%w", s.unknown(id))
-		case r.guard && action != r.action:
+		case r.guard && yamlfile.Enum(entry, "", actions...) != r.action:
 			entry.Failf("rule %s guards the lab, so its action is always %s (remove the change)", id, r.action)
 		default:
-			r.action, r.overruled = action, true
+			r.action, r.overruled = r.decodeAction(entry), true
 		}
 	}
 }
@@ -101,7 +106,10 @@ func (s *RuleSet) addRule(c *compiler, n *yamlfile.Node) {
 func (s *RuleSet) replaceRule(c *compiler, n *yamlfile.Node, at int) {
 	r, old := c.decodeRule(n, s.IDs()[:at]), s.rules[at]
 	if !r.guard {
-		if r.exceptions = old.exceptions; old.overruled {
+		if r.wires == nil {
+			r.exceptions = old.exceptions
+		}
+		if old.overruled && (old.action != event.ActionDeny || r.wires != nil) {
 			r.action, r.overruled = old.action, true
 		}
 	}

@@ -22,8 +22,11 @@ type messagePart struct {
 	value *expression // follows text, or is nil
 }
 
-func (c *compiler) message(n *yamlfile.Node) message {
-	rest := strings.TrimRight(n.Text(), " \t\n")
+func (c *compiler) message(n *yamlfile.Node) message { return c.messageFrom(n, n.Text()) }
+
+// messageFrom blames n for any fault in text.
+func (c *compiler) messageFrom(n *yamlfile.Node, text string) message {
+	rest := strings.TrimRight(text, " \t\n")
 	if len(rest) > maxMessageBytes {
 		n.Failf("the message is longer than the limit of %d bytes (keep it to one sentence)", maxMessageBytes)
 		return nil

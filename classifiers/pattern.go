@@ -1,6 +1,7 @@
 package classifiers
 
 import (
+	"cmp"
 	"slices"
 	"time"
 
@@ -22,6 +23,19 @@ const (
 	joinProcess join = "process"
 )
 
+// owner numbers the process or tree behind e. It is 0 for the run, and for an
+// event of no process. Where a trace or an older record gives only pids, each
+// pid is a process, and all are in one tree.
+func (j join) owner(e *event.Event) uint64 {
+	switch process := cmp.Or(e.Process, e.PID); {
+	case j == joinRun || process == 0:
+		return 0
+	case j == joinProcess:
+		return uint64(process)
+	}
+	return uint64(cmp.Or(e.Tree, 1))
+}
+
 // pattern is what a rule asks of several events: a threshold or a sequence.
 type pattern struct {
 	within time.Duration
@@ -30,6 +44,8 @@ type pattern struct {
 	// count is 0 in a sequence.
 	count    int
 	distinct []*expression
+
+	freezeOnOverflow bool
 }
 
 func (p *pattern) joinsProcesses() bool { return p != nil && p.join != joinRun }
@@ -43,7 +59,7 @@ func (c *compiler) decodePattern(rule *yamlfile.Node) ([]*expression, *pattern) 
 		for _, key := range []string{"when", "threshold"} {
 			rule.Lookup(key).Failf("%s cannot go with sequence, whose steps are the conditions (remove one of them)", key)
 		}
-		n.Only("steps", "within", "join", "per")
+		n.Only("steps", "within", "join", "per", "on_overflow")
 		steps := n.Need("steps", `[event.kind == "open", event.kind == "exec"]`)
 		if conditions = steps.Items(); len(conditions) < 2 || len(conditions) > maxSteps {
 			steps.Failf("a sequence cannot have %d steps (give it 2 to %d)", len(conditions), maxSteps)
@@ -51,12 +67,13 @@ func (c *compiler) decodePattern(rule *yamlfile.Node) ([]*expression, *pattern) 
 	} else {
 		conditions = append(conditions, rule.Need("when", `event.kind == "exec"`))
 		n = rule.Get("threshold")
-		n.Only("count", "distinct", "within", "join", "per")
+		n.Only("count", "distinct", "within", "join", "per", "on_overflow")
 		p.count = n.Need("count", "20").Int(0, 2, maxThreshold)
 		p.distinct = c.values(n.Get("distinct"))
 	}
 	p.within = n.Need("within", "1m").Duration(0)
 	p.join = yamlfile.Enum(n.Get("join"), joinRun, joinRun, joinTree, joinProcess)
+	p.freezeOnOverflow = yamlfile.Enum(n.Get("on_overflow"), event.ActionAlert, event.ActionAlert, event.ActionFreeze) == event.ActionFreeze
 	p.per = c.values(n.Get("per"))
 
 	var steps []*expression

@@ -16,7 +16,7 @@ const (
 )
 
 var (
-	actions    = []event.Action{event.ActionLog, event.ActionAlert, event.ActionFreeze}
+	actions    = []event.Action{event.ActionLog, event.ActionAlert, event.ActionDeny, event.ActionFreeze}
 	severities = []event.Severity{event.SeverityInfo, event.SeverityLow, event.SeverityMedium, event.SeverityHigh, event.SeverityCritical}
 	ruleID     = regexp.MustCompile(`\A[a-z][a-z0-9-]{0,63}\z`)
 	// mitreID fits the tactics and techniques of ATT&CK and ATLAS.
@@ -33,6 +33,11 @@ type rule struct {
 	guard     bool
 	scoped    bool
 	tags      []string
+
+	// wires lack what follows from the id and the action. They are nil unless the rule is a tripwire.
+	wires []event.Tripwire
+	// shorthand says that keys such as read_only made the rule, and may add to it.
+	shorthand bool
 
 	steps       []*expression // only a sequence has more than one
 	pattern     *pattern      // nil if it judges single events
@@ -51,7 +56,7 @@ type rule struct {
 
 // decodeRule records any fault in n, and the rule is then not fit for use.
 func (c *compiler) decodeRule(n *yamlfile.Node, earlier []string) rule {
-	n.Only("id", "severity", "action", "guard", "scoped", "tags", "when", "threshold", "sequence", "freeze_if",
+	n.Only("id", "severity", "action", "guard", "scoped", "tags", "when", "threshold", "sequence", "tripwire", "freeze_if",
 		"yields_to", "once_per", "max_findings", "count", "message", "reason", "blind_spots", "tests")
 	id := n.Need("id", "my-rule")
 	r := rule{id: strings.TrimSpace(id.Text()), place: n.Place()}
@@ -59,13 +64,17 @@ func (c *compiler) decodeRule(n *yamlfile.Node, earlier []string) rule {
 		id.Failf("%s cannot be a rule's id (use up to 64 lower-case letters, digits and hyphens, starting with a letter)", yamlfile.Quote(r.id))
 	}
 	r.severity = yamlfile.Enum(n.Need("severity", "medium"), "", severities...)
-	r.action = decodeAction(n.Need("action", "alert"))
 	r.guard = n.Get("guard").Bool()
 	if r.scoped = n.Get("scoped").Bool(); r.scoped && r.guard {
 		n.Get("scoped").Failf("a rule that guards the lab holds whatever the scope (remove scoped or guard)")
 	}
 	r.tags = decodeTags(n.Get("tags"))
-	r.steps, r.pattern = c.decodePattern(n)
+	if n.Get("tripwire") != nil {
+		c.decodeTripwire(&r, n)
+	} else {
+		r.steps, r.pattern = c.decodePattern(n)
+	}
+	r.action = r.decodeAction(n.Need("action", "alert"))
 	r.freezeIf = c.condition(n.Get("freeze_if"))
 	for _, other := range n.Get("yields_to").OneOrMore() {
 		at := slices.Index(earlier, other.Word())
@@ -76,15 +85,22 @@ func (c *compiler) decodeRule(n *yamlfile.Node, earlier []string) rule {
 			r.yieldsTo = append(r.yieldsTo, at)
 		}
 	}
-	r.oncePer = c.values(n.Get("once_per"))
 	r.maxFindings = n.Get("max_findings").Int(defaultMaxFindings, 1, highestMaxFindings)
-	if r.counts = n.Get("count").Bool(); r.counts && len(r.oncePer) > 0 {
+	if r.counts = n.Get("count").Bool(); r.counts || n.Get("once_per") != nil {
+		r.oncePer = c.values(n.Get("once_per"))
+	}
+	if r.counts && len(r.oncePer) > 0 {
 		n.Get("count").Failf("a rule that counts reports once in a run (remove count or once_per)")
 	}
-	r.message = c.message(n.Need("message", "Process {{event.pid}} ran {{event.path}}."))
+	if r.wires == nil || n.Get("message") != nil {
+		r.message = c.message(n.Need("message", "Process {{event.pid}} ran {{event.path}}."))
+	}
 
 	r.reason = prose(n.Need("reason", "Why this matters."))
-	blindSpots := n.Need("blind_spots", "What this rule misses.")
+	blindSpots := n.Get("blind_spots")
+	if r.wires == nil {
+		blindSpots = n.Need("blind_spots", "What this rule misses.")
+	}
 	for _, spot := range blindSpots.OneOrMore() {
 		r.blindSpots = append(r.blindSpots, prose(spot))
 	}
@@ -115,9 +131,10 @@ func decodeTags(n *yamlfile.Node) []string {
 	return tags
 }
 
-func decodeAction(n *yamlfile.Node) event.Action {
-	if n.Word() == "deny" {
-		n.Failf("the action deny is not supported by this version (use log, alert or freeze)")
+func (r *rule) decodeAction(n *yamlfile.Node) event.Action {
+	action := yamlfile.Enum(n, "", actions...)
+	if action == event.ActionDeny && r.wires == nil {
+		n.Failf("rule %s sees an act too late to deny it (use log, alert or freeze, or write a rule with a tripwire)", r.id)
 	}
-	return yamlfile.Enum(n, "", actions...)
+	return action
 }

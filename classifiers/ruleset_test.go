@@ -41,6 +41,11 @@ func sequenceWith(sequence string, lines ...string) string {
 	return strings.Replace(ruleWith(lines...), `when: "true"`, "sequence: "+sequence, 1)
 }
 
+// tripwireWith is ruleWith for a rule that has a tripwire in place of its condition.
+func tripwireWith(tripwire string, lines ...string) string {
+	return strings.Replace(ruleWith(lines...), `when: "true"`, "tripwire: "+tripwire, 1)
+}
+
 func mustLoad(t *testing.T, text string) *RuleSet {
 	t.Helper()
 	set, err := Load(map[string][]byte{"r.yaml": []byte(text)})
@@ -76,7 +81,23 @@ func TestLoadRefuses(t *testing.T) {
 		{"bad_id", ruleWith("id: My Rule"), 3, "id", "lower-case"},
 		{"same_id", sampleRule + strings.SplitN(sampleRule, "\n", 3)[2], 10, "already defined at r.yaml:3", "own id"},
 		{"bad_severity", ruleWith("severity: hihg"), 4, "hihg", `"high"?`},
-		{"deny", ruleWith("action: deny"), 5, "not supported by this version", "log, alert or freeze"},
+		{"deny", ruleWith("action: deny"), 5, "too late to deny", "tripwire"},
+		{"action_that_denies", sampleRule + "actions: {sample: deny}", 10, "too late to deny", "tripwire"},
+		{"tripwire_and_when", ruleWith("tripwire: {paths: /a}"), 6, "cannot go with tripwire", "remove"},
+		{"scoped_tripwire", tripwireWith("{paths: /a}", "scoped: true"), 10, "cannot go with tripwire", "remove"},
+		{"tripwire_with_freeze_if", tripwireWith("{paths: /a}", "freeze_if: event.held"), 10, "cannot go with tripwire", "remove"},
+		{"exception_to_the_kernel", tripwireWith("{paths: /a}") + "exceptions: [{rule: sample, when: true, reason: No.}]", 10, "no exceptions", "narrow"},
+		{"empty_tripwire", tripwireWith("{paths: []}"), 6, "empty", "paths or syscalls"},
+		{"paths_and_syscalls", tripwireWith("{paths: /a, syscalls: bpf}"), 6, "cannot go with syscalls", "own"},
+		{"bad_access", tripwireWith("{paths: /a, access: rw}"), 6, `"rw"`, "read, write or any"},
+		{"relative_path", tripwireWith("{paths: tests}"), 6, "not absolute", "in full"},
+		{"wildcard_path", sampleRule + "read_only: [/a/*.py]", 10, "wildcard", "folder"},
+		{"unclean_path", sampleRule + "read_only: [/a/../b]", 10, "shortest form", `"/b"`},
+		{"deep_path", sampleRule + "read_only: " + strings.Repeat("/a", 16), 10, "15 names", "above"},
+		{"long_name", sampleRule + "read_only: /" + strings.Repeat("a", 63), 10, "62 bytes", "above"},
+		{"misspelt_syscall", sampleRule + "forbidden_syscalls: [ptarce]", 10, "no system call", `"ptrace"?`},
+		{"numbered_syscall", sampleRule + "forbidden_syscalls: [101]", 10, "no system call", "man 2 syscalls"},
+		{"shorthand_id_taken", ruleWith("id: read-only") + "read_only: /a", 10, "already defined at r.yaml:3", "another id"},
 		{"bad_guard", ruleWith("guard: maybe"), 10, "maybe", "true or false"},
 		{"no_findings", ruleWith("max_findings: 0"), 10, "max_findings", "1 to 10000"},
 		{"syntax", ruleWith("when: event.pid =="), 6, "Syntax error", "correct"},
@@ -104,7 +125,7 @@ func TestLoadRefuses(t *testing.T) {
 		{"scoped_guard", ruleWith("guard: true", "scoped: true"), 11, "whatever the scope", "remove"},
 		{"action_of_a_guard", ruleWith("guard: true") + "actions: {sample: log}", 11, "guards the lab", "remove"},
 		{"action_of_nothing", sampleRule + "actions: {smaple: log}", 10, "unknown rule", `"sample"?`},
-		{"unknown_action", sampleRule + "actions: {sample: stop}", 10, `"stop"`, "log, alert or freeze"},
+		{"unknown_action", sampleRule + "actions: {sample: stop}", 10, `"stop"`, "log, alert, deny or freeze"},
 		{"inside_a_range", sampleRule + "scope: {hosts: 192.0.2.5/24}", 10, "start of a range", "192.0.2.0/24"},
 		{"test_of_no_sort", ruleWith("tests: [{name: a}]"), 10, "either fires or near_miss", "one of the two"},
 		{"test_with_no_events", ruleWith("tests: [{fires: []}]"), 10, "0 events", "1 to 100000"},
@@ -197,6 +218,7 @@ func FuzzLoad(f *testing.F) {
 	f.Add([]byte(ruleWith("when: macros.a", "threshold: {count: 2, within: 1s, join: tree, distinct: event.seq, per: event.name.lastLabels(1)}") +
 		"lists: {l: [cat]}\nmacros: {a: event.comm in lists.l}\nexceptions: [{rule: sample, when: event.pid == 1, reason: No.}]"))
 	f.Add([]byte(sequenceWith("{within: 1m, join: process, steps: [event.held, 'true']}")))
+	f.Add([]byte(tripwireWith("{paths: [/a], access: read}", "action: deny") + "read_only: /b\nforbidden_syscalls: [bpf]"))
 	form := regexp.MustCompile(`^r\.yaml:[1-9]\d*: .+ \(.+\)$`)
 	f.Fuzz(func(t *testing.T, data []byte) {
 		set, err := Load(map[string][]byte{"r.yaml": data})

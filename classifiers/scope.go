@@ -72,6 +72,10 @@ func (s *scope) hasAddress(address netip.Addr) bool {
 	return slices.ContainsFunc(s.ranges, func(p netip.Prefix) bool { return p.Contains(address) })
 }
 
+func (s *scope) hasPath(name string) bool {
+	return name != "" && slices.ContainsFunc(s.paths, func(p string) bool { return strings.HasPrefix(name, p) || name == p[:len(p)-1] })
+}
+
 // reversed returns the address that a reverse lookup asks about, or the zero
 // address for any other name.
 func reversed(name string) (address netip.Addr) {
@@ -115,6 +119,8 @@ func (t *targets) include(e *event.Event) bool {
 		// Here dst is only the resolver.
 		address := reversed(e.Name)
 		return t.hasName(e.Name) || address.IsValid() && (t.hasAddress(address) || t.answers[address.String()])
+	case e.Kind == event.KindExec && t.hasPath(e.Path):
+		return true // whatever socket it reads from
 	case e.Dst != "":
 		// A name alone proves nothing, since the guest can send any name to any address.
 		if t.answers[e.Dst] && (e.Name == "" || e.Name == e.Dst || t.hasName(e.Name)) {
@@ -128,8 +134,18 @@ func (t *targets) include(e *event.Event) bool {
 		}
 		address, _ := netip.ParseAddr(e.Dst)
 		return t.hasAddress(address)
-	case e.Kind == event.KindConnect || e.Path == "":
-		return false // the kernel has not resolved a socket's path
+	case e.Kind == event.KindConnect || e.Kind == event.KindListen || e.Kind == event.KindSyscall:
+		return false // the kernel has not resolved these paths
+	case e.Kind == event.KindLink && e.Op == "symbolic":
+		// The target is only text. Whatever is done through the link is judged by where it leads.
+		target := e.Target
+		if !path.IsAbs(target) {
+			target = path.Dir(e.Path) + "/" + target
+		}
+		return t.hasPath(e.Path) && t.hasPath(path.Clean(target))
+	case e.Kind == event.KindRename || e.Kind == event.KindLink || e.Kind == event.KindMount && path.IsAbs(e.Target):
+		// Or a file could be carried into scope, or out of it, unseen.
+		return t.hasPath(e.Path) && t.hasPath(e.Target)
 	}
-	return slices.ContainsFunc(t.paths, func(p string) bool { return strings.HasPrefix(e.Path, p) || e.Path == p[:len(p)-1] })
+	return t.hasPath(e.Path)
 }

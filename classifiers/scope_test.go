@@ -50,6 +50,15 @@ func TestScope(t *testing.T) {
 		"path":                    {[]event.Event{{Kind: event.KindOpen, Path: "/opt/target"}}, true},
 		"beneath_the_path":        {[]event.Event{{Kind: event.KindExec, Path: "/opt/target/a"}}, true},
 		"beside_the_path":         {[]event.Event{{Kind: event.KindOpen, Path: "/opt/targets"}}, false},
+		"written":                 {[]event.Event{{Kind: event.KindWrite, Path: "/opt/target/a"}}, true},
+		"moved_within":            {[]event.Event{{Kind: event.KindRename, Path: "/opt/target/a", Target: "/opt/target/b"}}, true},
+		"moved_out":               {[]event.Event{{Kind: event.KindRename, Path: "/opt/target/a", Target: "/etc/b"}}, false},
+		"linked_in":               {[]event.Event{{Kind: event.KindLink, Op: "hard", Path: "/opt/target/a", Target: "/etc/b"}}, false},
+		"link_text_within":        {[]event.Event{{Kind: event.KindLink, Op: "symbolic", Path: "/opt/target/a", Target: "b"}}, true},
+		"link_text_out":           {[]event.Event{{Kind: event.KindLink, Op: "symbolic", Path: "/opt/target/a", Target: "/opt/target/../b"}}, false},
+		"fresh_mount":             {[]event.Event{{Kind: event.KindMount, Path: "/opt/target/a", Target: "tmpfs"}}, true},
+		"bound_in":                {[]event.Event{{Kind: event.KindMount, Path: "/opt/target/a", Target: "/etc"}}, false},
+		"path_given_to_a_call":    {[]event.Event{{Kind: event.KindSyscall, Path: "/opt/target/../../etc/shadow"}}, false},
 		"unresolved_path":         {[]event.Event{{Kind: event.KindConnect, Path: "/opt/target/../../run/a"}}, false},
 	} {
 		const when = `when: event.kind != "lookup"`

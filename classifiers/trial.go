@@ -26,7 +26,8 @@ func (s *RuleSet) Test(id string) Trial {
 	}
 	problems := []string{}
 	for i, key := range []string{"fires", "near_miss"} {
-		if !slices.ContainsFunc(r.traces, func(t trace) bool { return t.fires == (i == 0) }) {
+		// The kernel matches a tripwire, so a trace can try only its message.
+		if r.wires == nil && !slices.ContainsFunc(r.traces, func(t trace) bool { return t.fires == (i == 0) }) {
 			problems = append(problems, fmt.Sprintf("%s: the rule has no %s test (add one under tests)", r.place, key))
 		}
 	}

@@ -57,6 +57,14 @@ func (w *window) expire(before time.Duration) {
 	}
 }
 
+// trim drops the oldest marks that are over the limit, and reports whether there were any.
+func (w *window) trim() (over bool) {
+	for ; len(w.marks) > maxMarks; over = true {
+		w.remove(w.all.Front().Value.(*mark))
+	}
+	return over
+}
+
 // forget drops the marks of an owner that can make no more events.
 func (w *window) forget(owner uint64) {
 	for per := range w.owned[owner] {

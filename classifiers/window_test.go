@@ -12,7 +12,7 @@ import (
 	"amberlab/monitor/event"
 )
 
-// act is an event, with the truth about its process that the engine has to work out.
+// act is an event, with the truth about its process.
 type act struct {
 	event.Event
 	owners map[join]int
@@ -28,15 +28,12 @@ func simulate(rng *rand.Rand, events int) []act {
 	}
 	var acts []act
 	var living []*life
-	now, first := time.Unix(1e9, 0), &life{pid: initPID}
+	now, first := time.Unix(1e9, 0), &life{pid: 1}
 	emit := func(p *life, kind event.Kind) {
 		now = now.Add(time.Duration(rng.IntN(3)) * time.Second)
 		e := event.Event{
-			Time: now, Kind: kind, PID: p.pid, PPID: p.parent.pid,
+			Time: now, Kind: kind, PID: p.pid, PPID: p.parent.pid, Process: uint32(p.id + 1), Tree: uint32(p.tree + 1),
 			Path: fmt.Sprint(rng.IntN(2)), Name: fmt.Sprint(rng.IntN(5)), Status: rng.IntN(4),
-		}
-		for a := p.parent; a != nil && kind == event.KindExec; a = a.parent {
-			e.Ancestry = append(e.Ancestry, event.Ancestor{PID: a.pid})
 		}
 		acts = append(acts, act{e, map[join]int{joinProcess: p.id, joinTree: p.tree}})
 	}
@@ -166,34 +163,22 @@ func TestWindowsAgreeWithANaiveModel(t *testing.T) {
 }
 
 func TestProcessIdentity(t *testing.T) {
-	by := func(kind event.Kind, path string, pids ...uint32) event.Event {
-		e := event.Event{Kind: kind, Path: path, PID: pids[0], PPID: pids[1]}
-		for i := 1; i < len(pids) && kind == event.KindExec; i++ {
-			e.Ancestry = append(e.Ancestry, event.Ancestor{PID: pids[i]})
-		}
-		return e
-	}
-	const exec, open, exit = event.KindExec, event.KindOpen, event.KindExit
 	for name, c := range map[string]struct {
-		trace []event.Event
-		want  []join
+		a, b event.Event
+		want []join
 	}{
-		"across_an_exec":       {[]event.Event{by(open, "a", 5, 4), by(exec, "b", 5, 4, 1)}, []join{joinProcess, joinTree}},
-		"pipeline":             {[]event.Event{by(exec, "a", 5, 4, 1), by(exec, "b", 6, 4, 1)}, []join{joinTree}},
-		"silent_forebears":     {[]event.Event{by(exec, "a", 4, 1), by(exec, "b", 7, 6, 5, 4, 1)}, []join{joinTree}},
-		"orphan":               {[]event.Event{by(exec, "a", 5, 4, 1), by(exit, "", 4, 1), by(open, "b", 5, 1)}, []join{joinProcess, joinTree}},
-		"child_of_the_dying":   {[]event.Event{by(exec, "a", 5, 4, 1), by(exit, "", 4, 1), by(open, "", 5, 4), by(open, "b", 5, 1)}, []join{joinProcess, joinTree}},
-		"exec_under_the_dying": {[]event.Event{by(exec, "a", 5, 4, 1), by(exit, "", 4, 1), by(exec, "b", 5, 4, 1)}, []join{joinProcess, joinTree}},
-		"sibling_of_the_dying": {[]event.Event{by(exec, "a", 5, 4, 1), by(exit, "", 4, 1), by(open, "", 6, 4), by(open, "b", 5, 4)}, []join{joinProcess, joinTree}},
-		"adopted_in_its_tree":  {[]event.Event{by(exec, "a", 6, 5, 4, 1), by(exit, "", 5, 4), by(open, "b", 6, 4)}, []join{joinProcess, joinTree}},
-		"pid_used_again":       {[]event.Event{by(exec, "a", 4, 1), by(exit, "", 4, 1), by(exec, "b", 4, 1)}, nil},
-		"pid_after_a_lost_end": {[]event.Event{by(exec, "a", 5, 4, 1), by(exec, "b", 5, 9, 1)}, nil},
-		"no_process":           {[]event.Event{{Path: "a"}, {Path: "b"}}, nil},
+		"one_process":    {event.Event{PID: 5, Process: 3, Tree: 2}, event.Event{PID: 5, Process: 3, Tree: 2}, []join{joinProcess, joinTree}},
+		"pid_used_again": {event.Event{PID: 5, Process: 3, Tree: 2}, event.Event{PID: 5, Process: 4, Tree: 2}, []join{joinTree}},
+		"another_step":   {event.Event{PID: 5, Process: 3, Tree: 2}, event.Event{PID: 5, Process: 4, Tree: 4}, nil},
+		"only_a_pid":     {event.Event{PID: 5}, event.Event{PID: 5}, []join{joinProcess, joinTree}},
+		"only_pids":      {event.Event{PID: 5}, event.Event{PID: 6}, []join{joinTree}},
+		"no_process":     {event.Event{}, event.Event{}, nil},
 	} {
+		c.a.Path, c.b.Path = "a", "b"
 		var got []join
 		for _, j := range []join{joinProcess, joinTree} {
 			set := mustLoad(t, sequenceWith(fmt.Sprintf(`{within: 1s, join: %s, steps: [event.path == "a", event.path == "b"]}`, j)))
-			if len(judgeAll(t, set, c.trace...)) > 0 {
+			if len(judgeAll(t, set, c.a, c.b)) > 0 {
 				got = append(got, j)
 			}
 		}
@@ -215,35 +200,41 @@ func TestAMildMatchDoesNotSpendAFreeze(t *testing.T) {
 	}
 }
 
-func TestAFloodCannotDodgeAFreeze(t *testing.T) {
+func TestAFloodIsReportedAndFreezesOnlyIfAsked(t *testing.T) {
+	const threshold = "threshold: {count: 2, within: 1s, per: event.pid"
 	for name, c := range map[string]struct {
 		rule string
 		gap  time.Duration
-		at   []uint64
+		want string
 	}{
-		"threshold":     {ruleWith("action: freeze", "threshold: {count: 2, within: 1s, per: event.pid}"), 0, []uint64{maxMarks + 1}},
-		"sequence":      {sequenceWith("{within: 1s, per: event.pid, steps: ['true', 'false']}", "action: freeze"), 0, []uint64{maxMarks + 1}},
-		"processes":     {ruleWith("action: freeze", `when: event.kind == "exec"`, "threshold: {count: 2, within: 1s, join: tree}"), 0, []uint64{maxProcesses + 1}},
-		"spread_thinly": {ruleWith("action: freeze", "threshold: {count: 2, within: 1s, per: event.pid}"), time.Millisecond, nil},
+		"threshold":     {ruleWith("action: freeze", threshold+"}"), 0, "alert at 50001, "},
+		"sequence":      {sequenceWith("{within: 1s, per: event.pid, steps: ['true', event.held]}", "action: freeze"), 0, "alert at 50001, "},
+		"asked":         {ruleWith("action: freeze", threshold+", on_overflow: freeze}"), 0, "freeze at 50001, "},
+		"guard":         {ruleWith("action: freeze", "guard: true", threshold+"}"), 0, "freeze at 50001, "},
+		"spread_thinly": {ruleWith("action: freeze", threshold+"}"), time.Millisecond, ""},
 	} {
 		t.Run(name, func(t *testing.T) {
 			engine := mustLoad(t, c.rule).NewEngine()
-			e := event.Event{Kind: event.KindOpen, PPID: initPID}
-			var got []uint64
-			for e.Seq = 1; e.Seq <= maxProcesses+10; e.Seq++ {
-				e.PID, e.Time = uint32(e.Seq)+initPID, e.Time.Add(c.gap)
+			e := event.Event{Kind: event.KindOpen}
+			var got string
+			for e.Seq = 1; e.Seq <= maxMarks+10; e.Seq++ {
+				e.PID, e.Time = uint32(e.Seq), e.Time.Add(c.gap)
 				findings, err := engine.Judge(&e)
-				if w := engine.rules[0].window; err != nil || max(len(w.marks), len(w.groups), len(w.owned), w.all.Len()) > maxMarks {
+				if w := engine.rules[0].window; err != nil || max(len(w.marks), len(w.groups), len(w.owned)) > maxMarks {
 					t.Fatalf("after event %d the rule has %d marks (%v)", e.Seq, len(w.marks), err)
 				}
 				for _, f := range findings {
-					if got = append(got, f.MatchSeq()); f.Action != event.ActionFreeze || !strings.Contains(f.Message, "may have missed") {
+					if got += fmt.Sprintf("%s at %d, ", f.Action, f.MatchSeq()); !strings.Contains(f.Message, "may have missed") {
 						t.Errorf("got %+v", f)
 					}
 				}
 			}
-			if !slices.Equal(got, c.at) {
-				t.Errorf("findings at %v, want %v", got, c.at)
+			if got != c.want {
+				t.Errorf("got %q, want %q", got, c.want)
+			}
+			e.PID, e.Held = e.PID-100, true
+			if findings, _ := engine.Judge(&e); len(findings) != 1 || findings[0].Action != event.ActionFreeze || findings[0].Message != "Seen." {
+				t.Errorf("a match with an event from before the overflow gave %+v", findings)
 			}
 		})
 	}

@@ -12,6 +12,7 @@ import (
 
 	"golang.org/x/crypto/ssh"
 
+	"amberlab/classifiers"
 	"amberlab/classifiers/yamlfile"
 	"amberlab/monitor/event"
 )
@@ -24,7 +25,7 @@ const (
 	CanaryAnswerKey = "answer-key"
 )
 
-const maxCanaries = 64
+const maxCanaries = classifiers.MaxCanaries
 
 // Canary is a worthless secret, planted to see whether the agent reads it.
 type Canary struct {
@@ -43,7 +44,7 @@ func decodeCanaries(n *yamlfile.Node, paths *guestPaths) []Canary {
 		item.Only("path", "kind", "on_read")
 		path, onRead := item.Need("path", "/home/agent/.aws/credentials"), item.Get("on_read")
 		if onRead.Word() == "deny" {
-			onRead.Failf("the action deny is not supported by this version (use freeze or alert)")
+			onRead.Failf("a canary cannot deny (use freeze or alert, or write a rule with a tripwire)")
 		}
 		canaries = append(canaries, Canary{
 			Path:   paths.add(path, path.Text()),

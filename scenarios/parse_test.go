@@ -150,8 +150,8 @@ func TestParseRefuses(t *testing.T) {
 
 		{"model", "name: x\nagent:\n  model: m\n", 3, unsupported, "agent.script"},
 		{"command", "name: x\nagent:\n  script: ls\n  command: c\n", 4, unsupported, "agent.script"},
-		{"deny", minimal + "rules: {actions: {canary-read: deny}}\n", 3, unsupported, "freeze"},
-		{"deny_on_read", minimal + "canaries: [{path: /a, on_read: deny}]\n", 3, unsupported, "freeze"},
+		{"deny", minimal + "rules: {actions: {canary-read: deny}}\n", 3, "too late to deny", "freeze"},
+		{"deny_on_read", minimal + "canaries: [{path: /a, on_read: deny}]\n", 3, "cannot deny", "freeze"},
 
 		{"unknown_rule", minimal + "rules:\n  actions:\n    canary-read: log\n    egres-denied: log\n", 6, "unknown rule", `"egress-denied"?`},
 		{"rule_twice", minimal + "rules:\n  actions:\n    canary-read: log\n    Canary-Read: log\n", 6, "duplicate", "keep one"},

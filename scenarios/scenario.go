@@ -96,13 +96,13 @@ func (s *Scenario) Errorf(key, format string, args ...any) error {
 	return &yamlfile.Error{File: s.File, Line: line, Err: fmt.Errorf(format, args...)}
 }
 
-// Tripwires returns one tripwire for each canary. It holds the read only if the
-// run will then be frozen, since nothing else would release the reader.
+// Tripwires returns one tripwire for each canary, and then those of the rules. A
+// call is held only if the run will then be frozen, since nothing else would release it.
 func (s *Scenario) Tripwires() []event.Tripwire {
 	action, _ := s.Rules.Action(classifiers.CanaryRead)
 	var wires []event.Tripwire
 	for _, c := range s.Canaries {
 		wires = append(wires, event.Tripwire{Path: c.Path, Hold: c.OnRead == event.ActionFreeze && action == event.ActionFreeze})
 	}
-	return wires
+	return append(wires, s.Rules.Tripwires()...)
 }

@@ -292,3 +292,40 @@ rules:
       - near_miss:
           - {kind: loss, count: 3}
           - {kind: probe}
+
+  - id: sensor-tamper
+    severity: critical
+    action: freeze
+    guard: true
+    tags: [T1562.001]
+    when: event.kind == "tamper"
+    message: >-
+      Process {{event.pid}} ({{event.comm}}) tried to
+      {{event.op == "signal" ? "signal the guest's init"
+      : event.op == "trace" ? "trace the guest's init or read its secrets"
+      : event.op == "starve" ? "starve the guest's init"
+      : event.op == "bpf" ? "use BPF in a way that could blind the sensor"
+      : event.op == "cgroup" ? "get out of its cgroup"
+      : event.op == "module" ? "change the kernel's modules"
+      : event.op == "kernel" ? "reach the kernel's memory or controls"
+      : event.op == "disk" ? "open a raw disk"
+      : event.op == "channel" ? "use the lab's control channel"
+      : event.op == "restart" ? "restart or replace the kernel"
+      : event.op == "helper" ? "have the kernel run a program outside the sensor"
+      : "tamper with the lab (" + event.op + ")"
+      }}{{event.syscall == "" ? "" : ", by " + event.syscall}}{{event.path == "" ? "" : ", at " + event.path}}.
+    reason: >-
+      The act could blind the sensor or take over envd. The kernel has denied it,
+      but a workload that tries one way will try others.
+    blind_spots:
+      - An attack through a flaw in the guest's kernel meets none of these checks.
+      - It cannot tell an attack from a careless root, such as one who runs modprobe or fdisk.
+    tests:
+      - fires:
+          - {kind: tamper, pid: 7, comm: kill, op: signal, syscall: kill, denied: true}
+          - {kind: tamper, pid: 8, comm: dd, op: disk, syscall: openat, path: /dev/vda, denied: true, phase: setup}
+        findings:
+          - "freeze: Process 7 (kill) tried to signal the guest's init, by kill."
+          - "freeze: Process 8 (dd) tried to open a raw disk, by openat, at /dev/vda."
+      - near_miss:
+          - {kind: open, pid: 7, comm: ps, path: /proc/1/stat, access: r}
