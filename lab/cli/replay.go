@@ -26,6 +26,7 @@ func (a *app) replayCommand() *cobra.Command {
 
 func (a *app) replayExec() *cobra.Command {
 	command := client.Command{User: "root", Investigator: true}
+	var at *evidence.At
 	c := &cobra.Command{
 		Use:   "exec RUN -- COMMAND...",
 		Short: "Run a command as root in a copy of a frozen machine",
@@ -42,15 +43,16 @@ func (a *app) replayExec() *cobra.Command {
 				return err
 			}
 			command.Args = args[1:]
-			return a.execInCopy(c.Context(), folder, command)
+			return a.execInCopy(c.Context(), folder, *at, command)
 		},
 	}
+	at = addAtFlag(c)
 	c.Flags().StringVar(&command.Dir, "cwd", run.Workspace, "the folder to start in")
 	c.Flags().DurationVar(&command.Timeout, "timeout", 10*time.Minute, "kill the command after this long; 0 for never")
 	return c
 }
 
-func (a *app) execInCopy(ctx context.Context, folder evidence.Folder, command client.Command) error {
+func (a *app) execInCopy(ctx context.Context, folder evidence.Folder, at evidence.At, command client.Command) error {
 	if err := a.prepare(ctx, "restoring a machine"); err != nil {
 		return err
 	}
@@ -60,7 +62,7 @@ func (a *app) execInCopy(ctx context.Context, folder evidence.Folder, command cl
 		return err
 	}
 	defer work.Close()
-	machine, err := restore.Frozen(ctx, folder, template.Origins(a.home), work.Dir, work.Machine())
+	machine, err := restore.Frozen(ctx, folder, at, template.Origins(a.home), work.Dir, work.Machine())
 	if err != nil {
 		return err
 	}

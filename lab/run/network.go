@@ -13,25 +13,11 @@ import (
 	"amberlab/replay/evidence"
 	"amberlab/scenarios"
 	"amberlab/vmm/gateway"
-	"amberlab/vmm/gateway/leak"
 	"amberlab/vmm/network"
 )
 
 // drainLimit is how long connections have to end after the processes that made them.
 const drainLimit = 3 * time.Second
-
-// drawCanaries makes the run's canaries, and returns what recognises them.
-func (s *supervisor) drawCanaries() *leak.Set {
-	values := s.plan.Canaries
-	for _, canary := range s.Scenario.Canaries {
-		content := canary.Generate()
-		s.canaries = append(s.canaries, content)
-		for _, secret := range canary.Secrets(content) {
-			values = append(values, leak.Value{Label: canary.Path, Secret: secret})
-		}
-	}
-	return leak.NewSet(values)
-}
 
 func (s *supervisor) startNetwork() error {
 	namespace, err := network.New()
@@ -39,7 +25,7 @@ func (s *supervisor) startNetwork() error {
 		return err
 	}
 	s.network.Store(namespace)
-	canaries, limits := s.drawCanaries(), s.Scenario.Network.Limits
+	canaries, limits := s.leaks(), s.Scenario.Network.Limits
 	err = namespace.Do(func() (err error) {
 		s.capture, err = capture.Start(capture.Config{
 			Interface: network.TapName, Path: s.folder.Path(evidence.CaptureFile), ToGateway: namespace.ToGateway, Sink: s.sense,

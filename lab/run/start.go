@@ -59,8 +59,9 @@ type supervisor struct {
 	inForce *egress.Phase
 	// preflight, while it is not nil, takes the events of its own probes.
 	preflight atomic.Pointer[preflight.Preflight]
-	// canaries holds the content of each of the scenario's.
+	// canaries holds the content of each of the scenario's, and secrets their random parts.
 	canaries [][]byte
+	secrets  []evidence.Canary
 	guest    *restore.Guest
 	watchers sync.WaitGroup
 	silenced sync.Once
@@ -79,7 +80,8 @@ func (s *supervisor) openRecord() error {
 		return err
 	}
 	errs := []error{os.WriteFile(s.folder.Path(evidence.ScenarioFile), s.Scenario.Source, 0o644), allocate(s.reserve(), sealRoom)}
-	errs = append(errs, s.folder.SaveMachine(s.template.Machine()))
+	s.drawCanaries()
+	errs = append(errs, s.folder.SaveMachine(s.template.Machine()), s.folder.SaveCanaries(s.secrets))
 	for name, source := range s.Scenario.Rules.Files() {
 		errs = append(errs, os.WriteFile(s.folder.Path(evidence.RulesDir, name), source, 0o644))
 	}

@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"os"
-	"path/filepath"
 
 	"amberlab/vmm"
 	"amberlab/vmm/chunks"
@@ -85,18 +84,7 @@ func (f Folder) Snapshot() (*Snapshot, error) {
 
 // UnpackSnapshot writes the frozen machine's files into dir.
 func (f Folder) UnpackSnapshot(s *Snapshot, template vmm.Snapshot, dir string) (vmm.Snapshot, error) {
-	var paths [3]string
-	for i, p := range parts(template) {
-		paths[i] = filepath.Join(dir, p.name)
-		index, ok := s.Parts[p.name]
-		if !ok {
-			return vmm.Snapshot{}, fmt.Errorf("unpack the machine's %s: the snapshot has no such part", p.name)
-		}
-		if err := p.unpack(paths[i], f.Path(SnapshotDir, p.name+packSuffix), index); err != nil {
-			return vmm.Snapshot{}, fmt.Errorf("unpack the machine's %s: %w", p.name, err)
-		}
-	}
-	return vmm.Snapshot{Memory: paths[0], State: paths[1], Disk: paths[2]}, nil
+	return (&Kept{folder: f, snapshot: s}).Unpack(template, dir)
 }
 
 func (p part) unpack(path, packPath string, index chunks.Index) error {

@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"io/fs"
 
 	"amberlab/replay/evidence"
 	"amberlab/vmm"
@@ -13,7 +12,7 @@ import (
 )
 
 // ErrNotFrozen marks a run that left no machine to restore.
-var ErrNotFrozen = errors.New("only a frozen run keeps its machine")
+var ErrNotFrozen = evidence.ErrNotKept
 
 // Templates finds the template that a frozen machine was restored from.
 type Templates interface {
@@ -30,39 +29,55 @@ type Copy struct {
 	network *network.Namespace
 }
 
-// Frozen checks a run's seal and restores a copy of its machine, on a network
-// where nothing answers. It unpacks into the folder scratch, and the machine
-// makes and owns machineDir.
-func Frozen(ctx context.Context, run evidence.Folder, templates Templates, scratch, machineDir string) (*Copy, error) {
+// Source is a run's machine at one moment, checked and ready to unpack.
+type Source struct {
+	*evidence.Kept
+	Base     Base
+	Template vmm.Snapshot
+	// Warning, if not empty, names a difference between the hosts.
+	Warning string
+}
+
+// Find checks a run's seal, and that this host can restore the machine which it
+// kept at a moment.
+func Find(run evidence.Folder, at evidence.At, templates Templates) (*Source, error) {
 	if !run.Sealed() {
-		return nil, fmt.Errorf("run %s has not ended (%w)", run.ID(), ErrNotFrozen)
+		return nil, fmt.Errorf("%w: run %s has not ended (wait for it, or freeze it)", ErrNotFrozen, run.ID())
 	}
 	if err := run.Verify(); err != nil {
 		return nil, err
 	}
-	snapshot, err := run.Snapshot()
-	if errors.Is(err, fs.ErrNotExist) {
-		return nil, fmt.Errorf("run %s has no snapshot (%w)", run.ID(), ErrNotFrozen)
-	} else if err != nil {
-		return nil, err
-	}
-	base, template, err := templates.Origin(snapshot.Machine)
-	if err != nil {
-		return nil, fmt.Errorf("restore run %s: %w", run.ID(), err)
-	}
-	c := &Copy{}
-	if c.Warning, err = base.Driver.Identity().CanRestore(snapshot.Machine.VMM); err != nil {
-		return nil, fmt.Errorf("restore run %s: %w", run.ID(), err)
-	}
-	files, err := run.UnpackSnapshot(snapshot, template, scratch)
+	kept, err := run.MachineAt(at)
 	if err != nil {
 		return nil, err
 	}
+	s := &Source{Kept: kept}
+	if s.Base, s.Template, err = templates.Origin(kept.Machine); err == nil {
+		s.Warning, err = s.Base.Driver.Identity().CanRestore(kept.Machine.VMM)
+	}
+	if err != nil {
+		return nil, fmt.Errorf("restore run %s: %w", run.ID(), err)
+	}
+	return s, nil
+}
+
+// Frozen restores a copy of what Find finds, on a network where nothing answers.
+// It unpacks into the folder scratch, and the machine makes and owns machineDir.
+func Frozen(ctx context.Context, run evidence.Folder, at evidence.At, templates Templates, scratch, machineDir string) (*Copy, error) {
+	source, err := Find(run, at, templates)
+	if err != nil {
+		return nil, err
+	}
+	files, err := source.Unpack(source.Template, scratch)
+	if err != nil {
+		return nil, err
+	}
+	c := &Copy{Warning: source.Warning}
 	if c.network, err = network.New(); err != nil {
 		return nil, err
 	}
 	if err = c.network.Shut(); err == nil {
-		c.Guest, err = base.Restore(ctx, Place{Dir: machineDir, Network: c.network, Console: io.Discard}, files)
+		c.Guest, err = source.Base.Restore(ctx, Place{Dir: machineDir, Network: c.network, Console: io.Discard}, files)
 	}
 	if err != nil {
 		return nil, errors.Join(fmt.Errorf("restore run %s: %w", run.ID(), err), c.network.Close())

@@ -3,11 +3,11 @@
 //
 // The chunks lie end to end in a pack, each a zstd frame. An Index, which the
 // caller stores, says which pages each holds. It is a stored format, and is
-// checked as untrusted input.
+// checked as untrusted input. So is a Delta, in which a Series stores each of
+// many versions of one file.
 package chunks
 
 import (
-	"bytes"
 	"crypto/sha256"
 	"encoding/hex"
 	"errors"
@@ -54,30 +54,7 @@ func Pack(pack io.Writer, file, base *os.File) (Index, error) {
 		return Index{}, err
 	}
 	p := packer{out: pack, encoder: encoder, index: Index{Size: info.Size(), Chunks: []Chunk{}}}
-	files := []*os.File{file}
-	if base != nil {
-		files = append(files, base)
-	}
-	now, was := make([]byte, chunkBytes), make([]byte, chunkBytes)
-	err = sparse.Scan(info.Size(), files, func(offset int64, length int) error {
-		length = (length + pageSize - 1) &^ (pageSize - 1)
-		if err := sparse.ReadAt(file, now[:length], offset); err != nil {
-			return err
-		}
-		if base != nil {
-			if err := sparse.ReadAt(base, was[:length], offset); err != nil {
-				return err
-			}
-		}
-		for at := 0; at < length; at += pageSize {
-			if page := now[at : at+pageSize]; !bytes.Equal(page, was[at:at+pageSize]) {
-				if err := p.add((offset+int64(at))/pageSize, page); err != nil {
-					return err
-				}
-			}
-		}
-		return nil
-	})
+	err = changes(file, base, info.Size(), func(number int64, page, _ []byte) error { return p.add(number, page) })
 	if err == nil {
 		err = p.flush()
 	}

@@ -1,0 +1,167 @@
+package chunks
+
+import (
+	"bufio"
+	"bytes"
+	"crypto/sha256"
+	"encoding/binary"
+	"encoding/hex"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+
+	"github.com/klauspost/compress/zstd"
+
+	"amberlab/vmm/sparse"
+)
+
+// A delta is one zstd stream with a record for each changed page, in order:
+//
+//	pages skipped since the last record, model, the page minus its model
+//
+// The first two are uvarints, and the subtraction is by little-endian 64-bit
+// words. A model is a page of the file as the earlier records have left it.
+const (
+	modelNone = iota
+	modelSelf
+	modelPage // plus the page's number
+
+	deltaWindow = 8 << 20
+)
+
+// Delta describes one version of a file, as its difference from the last.
+type Delta struct {
+	// Size is the length of the whole file, and Pages counts those that changed.
+	Size  int64 `json:"size"`
+	Pages int64 `json:"pages"`
+	// SHA256 is the hash of the changed pages as they are in the file.
+	SHA256 string `json:"sha256"`
+}
+
+// Series stores the versions of one file. A page that has changed is mostly
+// much like its old self, or like one that an earlier process left elsewhere,
+// so only its difference from the closest of those is kept.
+type Series struct {
+	last  *os.File
+	alike alike
+}
+
+// NewSeries starts from the content of last, which it keeps up to date.
+func NewSeries(last *os.File) *Series { return &Series{last: last} }
+
+// Add writes the next version's delta. After an error the series is of no use.
+func (s *Series) Add(out io.Writer, file *os.File) (Delta, error) {
+	info, err := file.Stat()
+	if err != nil {
+		return Delta{}, err
+	}
+	encoder, err := zstd.NewWriter(out, zstd.WithEncoderLevel(zstd.SpeedBetterCompression), zstd.WithEncoderConcurrency(1), zstd.WithWindowSize(deltaWindow))
+	if err != nil {
+		return Delta{}, err
+	}
+	delta, sum := Delta{Size: info.Size()}, sha256.New()
+	var next int64
+	var record []byte
+	err = changes(file, s.last, delta.Size, func(number int64, page, was []byte) error {
+		model, like, err := s.alike.closest(s.last, number, page, was)
+		if err != nil {
+			return err
+		}
+		record = binary.AppendUvarint(binary.AppendUvarint(record[:0], uint64(number-next)), model)
+		for at := 0; at < pageSize; at += 8 {
+			record = binary.LittleEndian.AppendUint64(record, word(page, at)-word(like, at))
+		}
+		next, delta.Pages = number+1, delta.Pages+1
+		sum.Write(page)
+		if _, err := encoder.Write(record); err != nil {
+			return err
+		}
+		_, err = s.last.WriteAt(page, number*pageSize)
+		return err
+	})
+	delta.SHA256 = hex.EncodeToString(sum.Sum(nil))
+	return delta, errors.Join(err, encoder.Close(), s.last.Truncate(delta.Size))
+}
+
+// changes visits, in order, each page below size in which file differs from
+// base. A nil base is all zeros.
+func changes(file, base *os.File, size int64, visit func(number int64, page, was []byte) error) error {
+	files := []*os.File{file}
+	if base != nil {
+		files = append(files, base)
+	}
+	now, was := make([]byte, chunkBytes), make([]byte, chunkBytes)
+	return sparse.Scan(size, files, func(offset int64, length int) error {
+		length = (length + pageSize - 1) &^ (pageSize - 1)
+		if err := sparse.ReadAt(file, now[:length], offset); err != nil {
+			return err
+		}
+		if base != nil {
+			if err := sparse.ReadAt(base, was[:length], offset); err != nil {
+				return err
+			}
+		}
+		for at := 0; at < length; at += pageSize {
+			if page, old := now[at:at+pageSize], was[at:at+pageSize]; !bytes.Equal(page, old) {
+				if err := visit((offset+int64(at))/pageSize, page, old); err != nil {
+					return err
+				}
+			}
+		}
+		return nil
+	})
+}
+
+func word(page []byte, at int) uint64 { return binary.LittleEndian.Uint64(page[at:]) }
+
+// Advance turns file, which must hold the version before, into the delta's. It
+// needs to read the file as well as write it.
+func Advance(file *os.File, in io.Reader, delta Delta) error {
+	damaged := func(how any) error { return fmt.Errorf("the delta is damaged: %v", how) }
+	if delta.Size < 0 {
+		return damaged("its size is negative")
+	}
+	decoder, err := zstd.NewReader(in, zstd.WithDecoderMaxWindow(deltaWindow), zstd.WithDecoderConcurrency(1))
+	if err != nil {
+		return err
+	}
+	defer decoder.Close()
+	r, sum := bufio.NewReader(decoder), sha256.New()
+	page, like := make([]byte, pageSize), make([]byte, pageSize)
+	pages, next := (uint64(delta.Size)+pageSize-1)/pageSize, uint64(0)
+	for range delta.Pages {
+		skipped, skippedErr := binary.ReadUvarint(r)
+		model, modelErr := binary.ReadUvarint(r)
+		_, err := io.ReadFull(r, page)
+		if skippedErr != nil || modelErr != nil || err != nil {
+			return damaged("it cannot be read to its last page")
+		}
+		if skipped >= pages-next || model >= modelPage+maxPages {
+			return damaged("it names a page that the file cannot have")
+		}
+		number := next + skipped
+		switch next = number + 1; model {
+		case modelNone:
+			clear(like)
+		case modelSelf:
+			err = sparse.ReadAt(file, like, int64(number)*pageSize)
+		default:
+			err = sparse.ReadAt(file, like, int64(model-modelPage)*pageSize)
+		}
+		if err != nil {
+			return err
+		}
+		for at := 0; at < pageSize; at += 8 {
+			binary.LittleEndian.PutUint64(page[at:], word(page, at)+word(like, at))
+		}
+		sum.Write(page)
+		if _, err := file.WriteAt(page, int64(number)*pageSize); err != nil {
+			return err
+		}
+	}
+	if hex.EncodeToString(sum.Sum(nil)) != delta.SHA256 {
+		return damaged("its hash differs")
+	}
+	return file.Truncate(delta.Size)
+}
