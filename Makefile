@@ -20,7 +20,7 @@ TIMEOUT := 30m
 # One machine at a time, so that a small host is enough.
 GO_TEST = $(GO) test -count=1 -p 1 -parallel 1 -timeout $(TIMEOUT) -exec '$(AS_ROOT) env $(TEST_ENV)'
 
-.PHONY: build envd setup demo test test-short toolbox test-toolbox test-trials test-firecracker lint bench fuzz generate clean
+.PHONY: build envd setup demo test test-short toolbox test-toolbox test-trials test-firecracker macos lint bench fuzz generate clean
 
 build: envd
 	$(GO) build -trimpath -o bin/amberlab ./lab/cmd/amberlab
@@ -72,7 +72,13 @@ test-firecracker: setup
 	$(GO) build -o bin/kvmhost ./lab/labtest/cmd/kvmhost
 	$(AS_ROOT) bin/kvmhost $(SUITE) sh firecracker.sh
 
-lint:
+# The commands that read evidence, for a Mac.
+MAC_ARCH ?= arm64
+
+macos:
+	GOOS=darwin GOARCH=$(MAC_ARCH) $(GO) build -trimpath -o bin/amberlab-macos ./lab/cmd/amberlab
+
+lint: macos
 	$(GO) vet ./...
 	$(GO) run $(GOLANGCI_LINT) run
 

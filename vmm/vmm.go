@@ -12,7 +12,6 @@ import (
 	"io"
 	"os"
 
-	"amberlab/vmm/network"
 	"amberlab/vmm/sparse"
 )
 
@@ -74,7 +73,7 @@ type Spec struct {
 	// KernelArgs follow those that the driver needs.
 	KernelArgs string
 	Control    Control
-	Network    *network.Namespace
+	Network    *namespace
 	// Console takes the guest's serial output, which has no bound.
 	Console io.Writer
 }

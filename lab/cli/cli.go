@@ -17,11 +17,8 @@ import (
 	"github.com/spf13/cobra"
 
 	"amberlab/lab/home"
-	"amberlab/lab/run"
 	"amberlab/monitor/event"
-	"amberlab/monitor/index"
 	"amberlab/replay/evidence"
-	"amberlab/replay/restore"
 )
 
 // The exit codes that are not a run's outcome.
@@ -47,6 +44,8 @@ type app struct {
 	json           bool
 	// parsed says that the command line was understood.
 	parsed bool
+	// bundles are those that have been unpacked for this command.
+	bundles bundles
 }
 
 // Main runs the command and returns its exit code.
@@ -65,6 +64,7 @@ func Main(args []string) int {
 	}()
 
 	a := &app{stdout: os.Stdout, stderr: os.Stderr}
+	defer a.bundles.close()
 	root := a.root()
 	root.SetArgs(args)
 	command, err := root.ExecuteContextC(ctx)
@@ -89,9 +89,7 @@ func Main(args []string) int {
 
 func isBadInput(err error) bool {
 	_, marked := errors.AsType[badInput](err)
-	_, scenario := errors.AsType[run.ScenarioError](err)
-	_, sql := errors.AsType[*index.QueryError](err)
-	return marked || scenario || sql || errors.Is(err, evidence.ErrNoSuchRun) || errors.Is(err, restore.ErrNotFrozen)
+	return marked || errors.Is(err, evidence.ErrNoSuchRun) || errors.Is(err, evidence.ErrNotKept) || isBadHostInput(err)
 }
 
 func (a *app) root() *cobra.Command {
@@ -109,11 +107,14 @@ func (a *app) root() *cobra.Command {
 			return err
 		},
 	}
-	root.AddCommand(
-		a.setupCommand(), a.doctorCommand(), a.templateCommand(), a.runCommand(), a.testCommand(),
-		a.runsCommand(), a.showCommand(), a.queryCommand(), a.rulesCommand(), a.replayCommand(), a.indexerCommand(),
-	)
+	root.AddCommand(a.hostCommands()...)
+	root.AddCommand(a.runsCommand(), a.showCommand(), a.rulesCommand(), a.replayCommand())
 	return root
+}
+
+func (a *app) replayCommand() *cobra.Command {
+	return group("replay", "Look into a run's record, or into a copy of its frozen machine",
+		append(a.forensicCommands(), a.replayMachineCommands()...)...)
 }
 
 // group is a command that only holds others.

@@ -1,3 +1,5 @@
+//go:build linux
+
 package cli
 
 import (
@@ -12,16 +14,14 @@ import (
 
 	"amberlab/envd/client"
 	"amberlab/lab/run"
-	"amberlab/lab/template"
 	"amberlab/monitor/event"
 	"amberlab/replay/evidence"
 	"amberlab/replay/restore"
 )
 
-func (a *app) replayCommand() *cobra.Command {
-	c := group("replay", "Look into a run's record, or into a copy of its frozen machine", a.forensicCommands()...)
-	c.AddCommand(a.replayExec())
-	return c
+// replayMachineCommands are the replay commands that start a machine.
+func (a *app) replayMachineCommands() []*cobra.Command {
+	return []*cobra.Command{a.replayExec()}
 }
 
 func (a *app) replayExec() *cobra.Command {
@@ -62,7 +62,7 @@ func (a *app) execInCopy(ctx context.Context, folder evidence.Folder, at evidenc
 		return err
 	}
 	defer work.Close()
-	machine, err := restore.Frozen(ctx, folder, at, template.Origins(a.home), work.Dir, work.Machine())
+	machine, err := restore.Frozen(ctx, folder, at, a.origins(ctx), work.Dir, work.Machine())
 	if err != nil {
 		return err
 	}

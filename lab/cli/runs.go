@@ -18,8 +18,6 @@ import (
 	"amberlab/replay/evidence"
 )
 
-const runHelp = "RUN is a run's id, a start or end of it that no other run shares, or the word `last`."
-
 // listRuns returns the runs, having sealed any whose supervisor died.
 func (a *app) listRuns(ctx context.Context) ([]evidence.Folder, error) {
 	all, err := evidence.List(a.home.Runs())
@@ -27,14 +25,6 @@ func (a *app) listRuns(ctx context.Context) ([]evidence.Folder, error) {
 		a.reclaim(ctx)
 	}
 	return all, err
-}
-
-func (a *app) findRun(ctx context.Context, name string) (evidence.Folder, error) {
-	all, err := a.listRuns(ctx)
-	if err != nil {
-		return "", err
-	}
-	return evidence.Find(all, name)
 }
 
 // summary is a result without its steps, whose output can be megabytes.

@@ -16,6 +16,7 @@ import (
 	"github.com/dustin/go-humanize"
 	"golang.org/x/sys/unix"
 
+	"amberlab/replay/evidence"
 	"amberlab/vmm"
 )
 
@@ -55,6 +56,17 @@ func (h Home) VMMs() vmm.Store { return vmm.Store(h.path("vmms")) }
 // Secrets holds one file for each credential that the gateway may use for a guest.
 func (h Home) Secrets() string { return h.path("secrets") }
 
+// Key returns the key that signs this lab's evidence, and makes it if there is none.
+func (h Home) Key() (*evidence.Key, error) {
+	key, err := evidence.LoadKey(h.path("lab.key"), h.publicKey())
+	return key, h.Explain(err)
+}
+
+// PublicKey returns the public half of Key. It needs no root, and makes nothing.
+func (h Home) PublicKey() (evidence.PublicKey, error) { return evidence.ReadPublicKey(h.publicKey()) }
+
+func (h Home) publicKey() string { return h.path("lab.pub") }
+
 func (h Home) work() string { return h.path("work") }
 
 func (h Home) path(name string) string { return filepath.Join(string(h), name) }
@@ -79,7 +91,7 @@ func (h Home) Free() (int64, error) {
 	var stat unix.Statfs_t
 	for path := string(h); ; path = filepath.Dir(path) {
 		if err := unix.Statfs(path, &stat); !errors.Is(err, unix.ENOENT) {
-			return int64(stat.Bavail) * stat.Bsize, err
+			return int64(stat.Bavail * uint64(stat.Bsize)), err
 		}
 	}
 }

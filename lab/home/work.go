@@ -12,8 +12,6 @@ import (
 	"time"
 
 	"golang.org/x/sys/unix"
-
-	"amberlab/vmm/jail"
 )
 
 // Work is a job's scratch folder, locked for as long as its process lives.
@@ -49,7 +47,7 @@ func (w *Work) Machine() string { return filepath.Join(w.Dir, "vm") }
 // Close removes the folder. It may be called again.
 func (w *Work) Close() error {
 	defer w.lock.Close()
-	if err := jail.Reclaim(w.Machine()); err != nil {
+	if err := reclaimMachine(w.Machine()); err != nil {
 		return err
 	}
 	return os.RemoveAll(w.Dir)
@@ -83,7 +81,7 @@ func (h Home) Reclaim(ctx context.Context, finish func(name string) error) error
 	errs := []error{err, all.Close()}
 	for _, orphan := range orphans {
 		// The machine's files go first, in case the disk is full of them.
-		if err := errors.Join(jail.Reclaim(orphan.Machine()), finish(filepath.Base(orphan.Dir))); err != nil {
+		if err := errors.Join(reclaimMachine(orphan.Machine()), finish(filepath.Base(orphan.Dir))); err != nil {
 			errs = append(errs, fmt.Errorf("reclaim %s: %w", orphan.Dir, err), orphan.Abandon())
 		} else {
 			errs = append(errs, orphan.Close())

@@ -42,7 +42,7 @@ func (s *supervisor) end() (*evidence.Result, error) {
 	if err := r.journal.Close(); err != nil {
 		return nil, fmt.Errorf("close the journal of run %s: %w", r.result.ID, err)
 	}
-	return r.result, s.folder.Seal(r.result, r.journal.Position())
+	return r.result, s.folder.SealAs(s.key, r.result, r.journal.Position())
 }
 
 // settle has the stopped guest's last events judged, and saves the machine if

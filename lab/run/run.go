@@ -101,5 +101,5 @@ func folderOf(h home.Home, id string) evidence.Folder {
 // Reclaim seals the runs whose supervisors have died, and removes what they
 // and any other job left behind.
 func Reclaim(ctx context.Context, h home.Home) error {
-	return h.Reclaim(ctx, func(name string) error { return folderOf(h, name).Recover() })
+	return h.Reclaim(ctx, func(name string) error { return folderOf(h, name).Recover(h.Key) })
 }

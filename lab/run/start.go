@@ -45,6 +45,7 @@ type supervisor struct {
 	plan     *egress.Plan
 	work     *home.Work
 	folder   evidence.Folder
+	key      *evidence.Key
 
 	// running ends, with the reason as its cause, when the guest may not go on.
 	running context.Context
@@ -75,7 +76,10 @@ type supervisor struct {
 func (s *supervisor) reserve() string { return filepath.Join(s.work.Dir, "reserve") }
 
 // openRecord makes the run's folder, with all that is known before it starts.
-func (s *supervisor) openRecord() error {
+func (s *supervisor) openRecord() (err error) {
+	if s.key, err = s.Home.Key(); err != nil {
+		return err
+	}
 	if err := os.MkdirAll(s.folder.Path(evidence.RulesDir), 0o755); err != nil {
 		return err
 	}

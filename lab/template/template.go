@@ -22,7 +22,6 @@ import (
 
 	"amberlab/lab/home"
 	"amberlab/replay/evidence"
-	"amberlab/replay/restore"
 	"amberlab/scenarios"
 	"amberlab/vmm"
 	"amberlab/vmm/sparse"
@@ -84,13 +83,8 @@ func (t *Template) path(name string) string { return filepath.Join(t.Dir, name) 
 // ShortID is enough of the ID to name the template.
 func (t *Template) ShortID() string { return fmt.Sprintf("%.12s", t.ID) }
 
-// Base returns what the template's machines share, on driver.
-func (t *Template) Base(driver vmm.Driver) restore.Base {
-	return restore.Base{
-		Driver: driver, CPUs: t.CPUs, Memory: t.Memory,
-		Kernel: t.path(kernelFile), Initrd: t.path(initrdFile), RootDisk: t.path(rootFile),
-	}
-}
+// RootDisk returns the path of the read-only disk under the machine's own.
+func (t *Template) RootDisk() string { return t.path(rootFile) }
 
 // Snapshot returns the saved machine.
 func (t *Template) Snapshot() vmm.Snapshot {
@@ -136,6 +130,27 @@ func List(h home.Home) ([]*Template, error) {
 	}
 	slices.SortFunc(all, func(a, b *Template) int { return a.Created.Compare(b.Created) })
 	return all, nil
+}
+
+// Of returns the template that a machine was restored from, checked against its
+// id, from the first of the homes that has it.
+func Of(machine evidence.Machine, homes ...home.Home) (*Template, error) {
+	var h home.Home
+	for _, h = range homes {
+		t, err := find(h, func(t *Template) bool { return t.ID == machine.TemplateID })
+		switch {
+		case err != nil:
+			return nil, err
+		case t == nil:
+			continue
+		case t.GuestKernel != machine.GuestKernel:
+			return nil, fmt.Errorf("the snapshot's guest kernel is %q and its template's is %q", machine.GuestKernel, t.GuestKernel)
+		}
+		// The id covers only the files. The rest is taken from the sealed record.
+		t.Shape, t.VMM = Shape{CPUs: machine.CPUs, Memory: machine.Memory, Disk: machine.Disk}, machine.VMM
+		return t, t.verify()
+	}
+	return nil, fmt.Errorf("its template %.12s is not in %s (export the run with its template on the host that made it, and import that)", machine.TemplateID, h.Templates())
 }
 
 func find(h home.Home, match func(*Template) bool) (*Template, error) {

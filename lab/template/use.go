@@ -1,3 +1,5 @@
+//go:build linux
+
 package template
 
 import (
@@ -24,26 +26,29 @@ func (t *Template) Hold(ctx context.Context) (io.Closer, error) {
 	return home.Lock(ctx, t.Dir, unix.LOCK_SH)
 }
 
+// Base returns what the template's machines share, on driver.
+func (t *Template) Base(driver vmm.Driver) restore.Base {
+	return restore.Base{
+		Driver: driver, CPUs: t.CPUs, Memory: t.Memory,
+		Kernel: t.path(kernelFile), Initrd: t.path(initrdFile), RootDisk: t.path(rootFile),
+	}
+}
+
 // Origins finds frozen runs' templates in a home, for replay.
 type Origins home.Home
 
 // Origin implements restore.Templates.
 func (o Origins) Origin(machine evidence.Machine) (restore.Base, vmm.Snapshot, error) {
-	h := home.Home(o)
-	t, err := find(h, func(t *Template) bool { return t.ID == machine.TemplateID })
-	if err == nil && t == nil {
-		err = fmt.Errorf("its template %.12s is not in %s (copy that template's folder from the host that made the run)", machine.TemplateID, h.Templates())
-	}
-	if err == nil && t.GuestKernel != machine.GuestKernel {
-		err = fmt.Errorf("the snapshot's guest kernel is %q and its template's is %q", machine.GuestKernel, t.GuestKernel)
-	}
+	t, err := Of(machine, home.Home(o))
 	if err != nil {
 		return restore.Base{}, vmm.Snapshot{}, err
 	}
-	driver, err := drivers.Kept(h, machine.VMM)
-	if err == nil {
-		err = t.verify()
-	}
+	return t.On(home.Home(o))
+}
+
+// On returns what restoring needs, with the home's own copy of the template's VMM.
+func (t *Template) On(h home.Home) (restore.Base, vmm.Snapshot, error) {
+	driver, err := drivers.Kept(h, t.VMM)
 	return t.Base(driver), t.Snapshot(), err
 }
 

@@ -34,6 +34,8 @@ const (
 	ResultFile    = "result.json"
 	SnapshotDir   = "snapshot"
 	ManifestFile  = "manifest.json"
+	SignatureFile = "manifest.sig"
+	AnnexDir      = "annexes"
 )
 
 // Folder is the path of one run's evidence.

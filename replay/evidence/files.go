@@ -11,10 +11,22 @@ import (
 // ReadJSON reads a stored JSON object into v, and refuses one whose "format"
 // is newer than the given one.
 func ReadJSON(path string, format int, v any) error {
-	data, err := os.ReadFile(path)
+	data, err := readPlain(path)
 	if err != nil {
 		return err
 	}
+	return decodeJSON(path, data, format, v)
+}
+
+// readPlain refuses a pipe or a device, which might never end.
+func readPlain(path string) ([]byte, error) {
+	if info, err := os.Stat(path); err == nil && !info.Mode().IsRegular() {
+		return nil, fmt.Errorf("read %s: it is not a plain file", path)
+	}
+	return os.ReadFile(path)
+}
+
+func decodeJSON(path string, data []byte, format int, v any) error {
 	var stored struct{ Format int }
 	if err := json.Unmarshal(data, &stored); err != nil {
 		return fmt.Errorf("read %s: %w", path, err)
@@ -34,15 +46,23 @@ func WriteJSON(path string, v any) error {
 	if err != nil {
 		return err
 	}
+	return writeFile(path, append(data, '\n'))
+}
+
+func writeFile(path string, data []byte) error {
 	draft := path + draftSuffix
 	_ = os.Remove(draft) // left by a crash, if it is there
-	if err := errors.Join(os.WriteFile(draft, append(data, '\n'), 0o644), Protect(draft)); err != nil {
+	if err := errors.Join(os.WriteFile(draft, data, 0o644), Protect(draft)); err != nil {
 		return errors.Join(err, os.Remove(draft))
 	}
 	if err := os.Rename(draft, path); err != nil {
 		return err
 	}
-	dir, err := os.Open(filepath.Dir(path))
+	return syncDir(filepath.Dir(path))
+}
+
+func syncDir(path string) error {
+	dir, err := os.Open(path)
 	if err != nil {
 		return err
 	}

@@ -21,27 +21,27 @@ type Manifest struct {
 	ID      string           `json:"id"`
 	Journal journal.Position `json:"journal"`
 	Machine *Machine         `json:"machine,omitempty"`
+	// Key must have signed the manifest. It is empty for a run sealed without one.
+	Key PublicKey `json:"key,omitempty"`
 	// Files has the SHA-256 of every other file in the folder, by its path there.
 	Files map[string]string `json:"files"`
 }
 
-// Seal stores the result, makes every file read-only and writes the manifest.
-// The journal must be closed, at end.
-func (f Folder) Seal(result *Result, end journal.Position) error {
+// Seal is SealAs with no signature.
+func (f Folder) Seal(result *Result, end journal.Position) error { return f.SealAs(nil, result, end) }
+
+// SealAs stores the result, makes every file read-only and writes the manifest,
+// signed with key. The journal must be closed, at end.
+func (f Folder) SealAs(key *Key, result *Result, end journal.Position) error {
 	stored := *result
 	stored.Evidence = ""
 	if err := WriteJSON(f.Path(ResultFile), stored); err != nil {
 		return fmt.Errorf("seal the evidence: %w", err)
 	}
-	m := Manifest{Format: Format, ID: result.ID, Journal: end, Machine: result.Machine}
+	m := Manifest{Format: Format, ID: result.ID, Journal: end, Machine: result.Machine, Key: key.Public()}
 	var err error
-	if m.Files, err = f.hashFiles(); err == nil {
-		for name := range m.Files {
-			err = errors.Join(err, Protect(f.Path(name)))
-		}
-	}
-	if err == nil {
-		err = WriteJSON(f.Path(ManifestFile), m)
+	if m.Files, err = f.protectAll(); err == nil {
+		err = key.writeSigned(f.Path(ManifestFile), forSeal, m)
 	}
 	if err != nil {
 		return fmt.Errorf("seal the evidence: %w", err)
@@ -49,11 +49,22 @@ func (f Folder) Seal(result *Result, end journal.Position) error {
 	return nil
 }
 
+// protectAll makes every file read-only, and returns their hashes.
+func (f Folder) protectAll() (map[string]string, error) {
+	hashes, err := f.hashFiles()
+	for name := range hashes {
+		err = errors.Join(err, Protect(f.Path(name)))
+	}
+	return hashes, err
+}
+
 func (f Folder) hashFiles() (map[string]string, error) {
 	hashes := map[string]string{}
 	err := fs.WalkDir(os.DirFS(string(f)), ".", func(name string, entry fs.DirEntry, err error) error {
 		switch {
-		case err != nil || entry.IsDir() || name == ManifestFile:
+		case err == nil && name == AnnexDir && entry.IsDir():
+			return fs.SkipDir
+		case err != nil || entry.IsDir() || name == ManifestFile || name == SignatureFile:
 		case !entry.Type().IsRegular():
 			err = fmt.Errorf("%s is not a plain file", event.Printable(f.Path(name)))
 		default:
@@ -102,7 +113,7 @@ func (f Folder) Verify() error {
 
 // Recover seals a run whose supervisor died, up to its last whole record. It
 // does nothing to a folder that is sealed or absent.
-func (f Folder) Recover() error {
+func (f Folder) Recover(key func() (*Key, error)) error {
 	if _, err := os.Stat(string(f)); errors.Is(err, fs.ErrNotExist) || f.Sealed() {
 		return nil
 	}
@@ -147,5 +158,9 @@ func (f Folder) Recover() error {
 	if err := w.Close(); err != nil {
 		return err
 	}
-	return f.Seal(result, w.Position())
+	signer, err := key()
+	if err != nil {
+		return err
+	}
+	return f.SealAs(signer, result, w.Position())
 }

@@ -56,6 +56,8 @@ func record(t *testing.T, f Folder, events ...event.Event) (*Result, journal.Pos
 	return result, w.Position()
 }
 
+func noKey() (*Key, error) { return nil, nil }
+
 func sealedRun(t *testing.T) Folder {
 	t.Helper()
 	f := Folder(t.TempDir())
@@ -159,9 +161,9 @@ func TestRecoverSealsEveryStageOfACrash(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			f := Folder(t.TempDir())
 			c.crash(t, f)
-			must(t, f.Recover())
+			must(t, f.Recover(noKey))
 			seal := get(t, f.Path(ManifestFile))
-			must(t, errors.Join(f.Recover(), f.Verify()))
+			must(t, errors.Join(f.Recover(noKey), f.Verify()))
 			if get(t, f.Path(ManifestFile)) != seal || strings.Contains(seal, draftSuffix) {
 				t.Errorf("the seal changed, or covers a draft: %s", seal)
 			}
@@ -192,7 +194,7 @@ func TestRecoverSealsNoDamagedJournal(t *testing.T) {
 	record(t, f, started, finished)
 	damaged := strings.Replace(get(t, f.Path(JournalFile)), "sample", "simple", 1)
 	put(t, f.Path(JournalFile), damaged)
-	if err := f.Recover(); !errors.Is(err, journal.ErrDamaged) || f.Sealed() || get(t, f.Path(JournalFile)) != damaged {
+	if err := f.Recover(noKey); !errors.Is(err, journal.ErrDamaged) || f.Sealed() || get(t, f.Path(JournalFile)) != damaged {
 		t.Errorf("got %v, and sealed is %v", err, f.Sealed())
 	}
 }
@@ -200,7 +202,7 @@ func TestRecoverSealsNoDamagedJournal(t *testing.T) {
 // Work folders that are not runs are recovered too.
 func TestRecoverMakesNoFolder(t *testing.T) {
 	runs := t.TempDir()
-	must(t, Folder(filepath.Join(runs, "absent")).Recover())
+	must(t, Folder(filepath.Join(runs, "absent")).Recover(noKey))
 	if all, err := List(runs); err != nil || len(all) > 0 {
 		t.Errorf("got %v, %v", all, err)
 	}

@@ -1,0 +1,82 @@
+package evidence
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"strings"
+
+	"amberlab/monitor/event"
+)
+
+// The values of Fault.Problem.
+const (
+	Changed   = "changed"
+	Missing   = "missing"
+	Added     = "added"
+	Reordered = "reordered"
+	// Untrusted is a file that none of the required keys has signed.
+	Untrusted = "untrusted"
+)
+
+// Fault is one way in which evidence differs from what was signed.
+type Fault struct {
+	File    string `json:"file"`
+	Problem string `json:"problem"`
+	Detail  string `json:"detail,omitempty"`
+}
+
+// String may hold text that a forger chose.
+func (f Fault) String() string {
+	verb := "was"
+	if f.Problem == Missing || f.Problem == Untrusted {
+		verb = "is"
+	}
+	return strings.TrimSuffix(fmt.Sprintf("%s %s %s: %s", f.File, verb, f.Problem, f.Detail), ": ")
+}
+
+func (f Folder) mismatch(faults []Fault) error {
+	const most = 10
+	var lines []string
+	for _, fault := range faults[:min(len(faults), most)] {
+		lines = append(lines, fault.String())
+	}
+	if len(faults) > most {
+		lines = append(lines, fmt.Sprintf("and %d more", len(faults)-most))
+	}
+	return fmt.Errorf("the evidence in %s does not match its seal: %s", f, event.Printable(strings.Join(lines, ", ")))
+}
+
+// readSigned reads the JSON file of the given name into v, of which key is a
+// field, and checks its signature if it names a key. It fills v even so.
+func (f Folder) readSigned(name string, why purpose, v any, key *PublicKey) ([]byte, *Fault, error) {
+	for _, name := range []string{name, signaturePath(name)} {
+		if info, err := os.Lstat(f.Path(name)); err == nil && !info.Mode().IsRegular() {
+			return nil, &Fault{File: name, Problem: Changed, Detail: "it is not a plain file"}, nil
+		}
+	}
+	data, err := os.ReadFile(f.Path(name))
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil, &Fault{File: name, Problem: Missing}, nil
+	} else if err != nil {
+		return nil, nil, err
+	}
+	if err := decodeJSON(f.Path(name), data, Format, v); err != nil {
+		if stored := new(struct{ Format int }); json.Unmarshal(data, stored) == nil && stored.Format > Format {
+			return nil, nil, err
+		}
+		return data, &Fault{File: name, Problem: Changed, Detail: "it cannot be read"}, nil
+	}
+	switch err := key.checkSignature(f.Path(name), why, data); {
+	case errors.Is(err, fs.ErrNotExist) && *key == "":
+	case errors.Is(err, fs.ErrNotExist):
+		return data, &Fault{File: signaturePath(name), Problem: Missing}, nil
+	case errors.Is(err, errBadSignature):
+		return data, &Fault{File: name, Problem: Changed, Detail: "it does not match " + signaturePath(name)}, nil
+	case err != nil:
+		return nil, nil, err
+	}
+	return data, nil, nil
+}

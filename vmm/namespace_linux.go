@@ -1,0 +1,5 @@
+package vmm
+
+import "amberlab/vmm/network"
+
+type namespace = network.Namespace
