@@ -115,6 +115,9 @@ func (a *app) printReports(reports []backtest.Report) error {
 			fmt.Fprintln(a.stderr, event.Printable(fmt.Sprintf("amberlab: judge run %s: %s", r.Run, r.Error)))
 			continue
 		}
+		for _, rule := range r.Unarmed {
+			fmt.Fprintf(a.stderr, "warning: run %s did not arm the tripwires of %s, so that rule is left out (try it in a new run)\n", event.Printable(r.Run), rule)
+		}
 		list := func(change string, findings []event.Finding) {
 			for _, f := range findings {
 				rows = append(rows, []string{r.Run, change, f.Rule, f.Effect(), strconv.FormatUint(f.MatchSeq(), 10), f.Message})

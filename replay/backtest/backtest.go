@@ -32,6 +32,9 @@ type Report struct {
 	Gained []event.Finding `json:"gained"`
 	Lost   []event.Finding `json:"lost"`
 	Kept   int             `json:"kept"`
+	// Unarmed has the rules whose tripwires the run did not arm. Its record cannot
+	// say what they would have caught, so their findings are in neither list.
+	Unarmed []string `json:"unarmed,omitempty"`
 	// Error says why the run could not be judged. The lists are then empty.
 	Error string `json:"error,omitempty"`
 }
@@ -49,6 +52,9 @@ type Options struct {
 func Run(ctx context.Context, run evidence.Folder, o Options) Report {
 	report := Report{Run: run.ID(), Gained: []event.Finding{}, Lost: []event.Finding{}}
 	rules, err := o.rules(run)
+	if err == nil {
+		report.Unarmed, err = unarmed(run, rules)
+	}
 	if err == nil {
 		err = report.compare(ctx, run, rules)
 	}
@@ -88,6 +94,17 @@ func (o Options) rules(run evidence.Folder) (*classifiers.RuleSet, error) {
 	return rules, err
 }
 
+func unarmed(run evidence.Folder, rules *classifiers.RuleSet) ([]string, error) {
+	if len(rules.Tripwires()) == 0 {
+		return nil, nil
+	}
+	live, err := Options{}.rules(run)
+	if err != nil {
+		return nil, err
+	}
+	return rules.NotArmedBy(live), nil
+}
+
 func (r *Report) compare(ctx context.Context, run evidence.Folder, rules *classifiers.RuleSet) error {
 	engine, live := rules.NewEngine(), evidence.NewResult(run)
 	var again []event.Finding
@@ -107,6 +124,8 @@ func (r *Report) compare(ctx context.Context, run evidence.Folder, rules *classi
 	if r.Scenario = live.Scenario; err != nil {
 		return err
 	}
+	unknown := func(f event.Finding) bool { return slices.Contains(r.Unarmed, f.Rule) }
+	again, live.Findings = slices.DeleteFunc(again, unknown), slices.DeleteFunc(live.Findings, unknown)
 	r.Gained, r.Lost = without(again, live.Findings), without(live.Findings, again)
 	r.Kept = len(live.Findings) - len(r.Lost)
 	return nil
