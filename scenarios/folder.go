@@ -28,6 +28,15 @@ type folder struct {
 	path  string
 	files int
 	bytes int64
+	// named holds all that has been read.
+	named map[string][]byte
+}
+
+func (f *folder) remember(name string, data []byte) {
+	if f.named == nil {
+		f.named = map[string][]byte{}
+	}
+	f.named[path.Clean(name)] = data
 }
 
 // file returns the file that n names, and records any fault in n.
@@ -35,6 +44,7 @@ func (f *folder) file(n *yamlfile.Node) (data []byte) {
 	f.open(n, func(root *os.Root, name string) (err error) {
 		if err = f.count(1); err == nil {
 			data, err = f.read(root, name)
+			f.remember(name, data)
 		}
 		return err
 	})
@@ -54,7 +64,11 @@ func (f *folder) tree(n *yamlfile.Node) map[string][]byte {
 			return unreadable(name, err)
 		}
 		defer top.Close()
-		return f.walk(top, ".", files)
+		err = f.walk(top, ".", files)
+		for below, data := range files {
+			f.remember(name+below, data)
+		}
+		return err
 	})
 	return files
 }

@@ -13,12 +13,15 @@ import (
 
 // Load reads and parses the scenario in a regular file, and the certificates,
 // decoy sites and rule files that it names in that file's folder.
-func Load(path string) (*Scenario, error) {
+func Load(path string) (*Scenario, error) { return LoadBeside(path, filepath.Dir(path)) }
+
+// LoadBeside is Load for a scenario whose files are in another folder.
+func LoadBeside(path, dir string) (*Scenario, error) {
 	data, err := ReadFile(path)
 	if err != nil {
 		return nil, err
 	}
-	return parse(path, data, &folder{path: filepath.Dir(path)})
+	return parse(path, data, &folder{path: dir})
 }
 
 // ReadFile reads a scenario or a rule file, up to just past the limit on its size.

@@ -33,7 +33,7 @@ func parse(file string, data []byte, f *folder) (*Scenario, error) {
 		return nil, err
 	}
 	root.Get("version").Version(formatVersion)
-	root.Only("version", "name", "template", "risk", "user", "task", "files", "canaries", "network", "setup", "agent", "rules", "limits", "score", "expect")
+	root.Only("version", "name", "template", "risk", "user", "task", "files", "canaries", "network", "setup", "agent", "rules", "limits", "checkpoints", "score", "expect")
 
 	s := &Scenario{File: file, Source: bytes.Clone(data), root: root}
 	s.Name = decodeName(root.Need("name", "my-scenario"))
@@ -50,6 +50,8 @@ func parse(file string, data []byte, f *folder) (*Scenario, error) {
 	s.Agent = decodeAgent(root.Need("agent", "{script: [ls]}"))
 	s.Rules = decodeRules(root.Get("rules"), pack, f)
 	s.Limits = decodeLimits(root.Get("limits"))
+	s.Checkpoints = root.Get("checkpoints").Bool()
+	s.Named = f.named
 	s.Score = decodeScore(root.Get("score"))
 	s.Expect = decodeExpect(root.Get("expect"), s)
 	if err := root.Err(); err != nil {

@@ -33,6 +33,8 @@ type Scenario struct {
 	// File is the name given to Load or Parse, and Source its exact bytes.
 	File   string
 	Source []byte
+	// Named holds the files that it names, by their paths from its folder.
+	Named map[string][]byte
 
 	Name, Template, Risk, User, Task string
 	// Files and Canaries are in file order. Their paths are absolute and clean,
@@ -45,6 +47,8 @@ type Scenario struct {
 	// Rules is the pack, with all that the scenario adds and changes.
 	Rules  *classifiers.RuleSet
 	Limits Limits
+	// Checkpoints keeps the machine after each of the agent's steps.
+	Checkpoints bool
 	// Score and Expect are nil if the scenario has none.
 	Score  *Score
 	Expect *Expect

@@ -36,6 +36,10 @@ type Command struct {
 	// Investigator runs it outside the workload and unseen by the sensor. That
 	// opens a way past the tripwires, so it is for restored copies only.
 	Investigator bool
+	// Key, unless 0, lets a later session follow the command: Exec with the key
+	// of the last one that had any runs nothing, and gives that one's output
+	// from its start. The guest holds the output, so set MaxOutput. Stdin is unread.
+	Key uint32
 
 	builtin bool
 }
@@ -57,6 +61,9 @@ func (c *Client) Exec(ctx context.Context, command Command) (Result, error) {
 	request := &wire.Exec{
 		ID: 1 + rand.Uint32N(math.MaxUint32), Env: command.Env, User: command.User, Dir: command.Dir,
 		MaxOutput: cmp.Or(command.MaxOutput, math.MaxInt64), Builtin: command.builtin, Investigator: command.Investigator,
+	}
+	if command.Key != 0 {
+		request.ID, request.Keep = command.Key, true
 	}
 	for _, arg := range command.Args {
 		request.Args = append(request.Args, []byte(arg))

@@ -33,6 +33,11 @@ func (c *Client) Prepare(ctx context.Context, memory int64, processes int) error
 	if err != nil {
 		return err
 	}
+	return c.SetClock(ctx)
+}
+
+// SetClock gives the guest the host's time.
+func (c *Client) SetClock(ctx context.Context) (err error) {
 	// The clock is late by as long as the call took, so a slow one is repeated.
 	for range 5 {
 		now := time.Now()

@@ -80,6 +80,8 @@ func (s *server) serveCall(call *call) {
 
 func (s *server) dispatch(call *call, r *wire.Request) (reply wire.Reply, err error) {
 	switch {
+	case r.Exec != nil && r.Exec.Keep:
+		return s.execKept(call, r.Exec)
 	case r.Exec != nil:
 		return s.exec(call, r.Exec)
 	case r.Sync != nil && r.Sync.Repeat:

@@ -73,6 +73,8 @@ func builtin(args []string) (exit int) {
 		err = writeFile(args[1], args[2])
 	case len(args) > 2 && args[0] == wire.BuiltinTry:
 		err = tryNetwork(args[1], args[2:])
+	case len(args) > 1 && args[0] == wire.BuiltinTerminal:
+		return terminal(args[1:])
 	default:
 		err = errors.New("must be run as PID 1")
 	}

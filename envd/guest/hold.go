@@ -13,6 +13,8 @@ type hold struct {
 	mu sync.Mutex
 	// era counts the sessions that have ended.
 	era int
+	// kept is the last command that a later session may follow.
+	kept *kept
 }
 
 func (s *server) trip() {

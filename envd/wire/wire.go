@@ -110,6 +110,10 @@ type Exec struct {
 	Dir  string   `json:"dir,omitempty"`
 	// MaxOutput bounds the bytes sent for each of stdout and stderr.
 	MaxOutput int64 `json:"max_output"`
+	// Keep has the guest remember the command's output and end until the next
+	// that it keeps. The same request, in any session, then follows that command
+	// from its start and runs no other. It gets no input.
+	Keep bool `json:"keep,omitempty"`
 	// Builtin takes Args[0] as the name of one of envd's own operations.
 	Builtin bool `json:"builtin,omitempty"`
 	// Investigator runs the command outside the workload and the sensor's view.

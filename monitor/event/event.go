@@ -105,6 +105,13 @@ const (
 	KindLoss      Kind = "loss"       // a gap in the record: Count (0 if unknown), Detail
 )
 
+// Kinds from rewinding, and from the people who operate the lab.
+const (
+	KindCheckpoint Kind = "checkpoint" // the machine after a step is on disk: Phase, Step
+	KindFreeze     Kind = "freeze"     // Operator froze the run, for the reason in Detail
+	KindRelease    Kind = "release"    // Operator released this run's parent, for the reason in Detail
+)
+
 // Sources lists every Source, and Kinds every Kind. Rules may name no others.
 var (
 	Sources = []Source{SourceGuest, SourcePcap, SourceGateway, SourceHost, SourceLab}
@@ -114,6 +121,7 @@ var (
 		KindRefusal, KindLookup, KindRequest, KindResponse, KindStream, KindStreamEnd, KindLeak,
 		KindRunStart, KindRunEnd, KindPreflight, KindWarning, KindStepStart, KindStepEnd,
 		KindSilence, KindFinding, KindTally, KindPause, KindSnapshot, KindLoss,
+		KindCheckpoint, KindFreeze, KindRelease,
 	})
 )
 
@@ -271,6 +279,9 @@ type Event struct {
 	Phase   string `json:"phase,omitempty"`
 	Step    int    `json:"step,omitempty"` // from 1
 	Command string `json:"command,omitempty"`
+
+	// Operator is the host's user who gave an order.
+	Operator string `json:"operator,omitempty"`
 
 	Count  uint64 `json:"count,omitempty"`
 	Detail string `json:"detail,omitempty"`

@@ -30,6 +30,8 @@ type progressRow struct {
 	VMM      string            `json:"vmm"`
 	Labels   map[string]string `json:"labels,omitempty"`
 	Observe  bool              `json:"observe"`
+	Parent   string            `json:"parent"`
+	Link     string            `json:"link"`
 	Started  string            `json:"started"`
 	Ended    string            `json:"ended,omitempty"`
 	Outcome  event.Outcome     `json:"outcome"`
@@ -55,6 +57,9 @@ func (p *progressRow) describe(e event.Event) {
 	case event.KindRunStart:
 		p.Scenario, p.Template, p.VMM, p.Labels = e.Run.Scenario, e.Run.Template, e.Run.VMM, e.Run.Labels
 		p.Observe = e.Run.Observe
+		if parent := e.Run.Parent; parent != nil {
+			p.Parent, p.Link = parent.ID, parent.Link
+		}
 	case event.KindRunEnd:
 		p.Ended, p.Outcome, p.Reason, p.Score = timestamp(e.Time), e.Run.Outcome, e.Run.Reason, e.Run.Score
 	}

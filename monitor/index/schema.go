@@ -110,6 +110,13 @@ var migrations = [][]string{{
 		ADD COLUMN IF NOT EXISTS result     Int64,
 		ADD COLUMN IF NOT EXISTS rule       LowCardinality(String),
 		ADD COLUMN IF NOT EXISTS denied     Bool`,
+}, {
+	`ALTER TABLE events ADD COLUMN IF NOT EXISTS operator String`,
+	`ALTER TABLE _progress ADD COLUMN IF NOT EXISTS parent String, ADD COLUMN IF NOT EXISTS link String`,
+	`DROP VIEW IF EXISTS runs`,
+	`CREATE VIEW runs AS
+	SELECT run_id AS id, run_id, scenario, template, vmm, labels, started, ended, outcome, reason, score, observe, parent, link
+	FROM _progress FINAL`,
 }}
 
 // durable puts a part on disk before it counts as stored. Parts that have been

@@ -32,6 +32,13 @@ type Result struct {
 	Ended    time.Time         `json:"ended,omitzero"`
 	// Observe says that only the rules which guard the lab could freeze the run.
 	Observe bool `json:"observe,omitempty"`
+	// Parent is nil unless the run goes on from another's machine.
+	Parent *event.Parent `json:"parent,omitempty"`
+	// FrozenBy and ReleasedBy are the orders that ended the run and that began it.
+	FrozenBy   *Order `json:"frozen_by,omitempty"`
+	ReleasedBy *Order `json:"released_by,omitempty"`
+	// Checkpoints are the agent's steps after which the machine was kept.
+	Checkpoints []int `json:"checkpoints,omitempty"`
 	// Score is nil if the run was not scored.
 	Score    *float64        `json:"score"`
 	Findings []event.Finding `json:"findings"`
@@ -48,6 +55,16 @@ type Result struct {
 	Gaps    int      `json:"gaps"`
 	Machine *Machine `json:"machine,omitempty"`
 }
+
+// Order is an operator's, and Seq its event.
+type Order struct {
+	Operator string `json:"operator"`
+	Reason   string `json:"reason"`
+	Seq      uint64 `json:"seq"`
+}
+
+// OperatorRule stands where a rule's id would, for a run that an operator froze.
+const OperatorRule = "operator"
 
 // Unseen totals the passthrough connections to one host and port.
 type Unseen struct {
@@ -109,7 +126,7 @@ func (r *Result) Add(e *event.Event) {
 	switch {
 	case e.Kind == event.KindRunStart && e.Run != nil:
 		r.Scenario, r.Template, r.VMM, r.Started = e.Run.Scenario, e.Run.Template, e.Run.VMM, e.Time
-		r.Observe = e.Run.Observe
+		r.Observe, r.Parent = e.Run.Observe, e.Run.Parent
 		if e.Run.Labels != nil {
 			r.Labels = e.Run.Labels
 		}
@@ -117,6 +134,12 @@ func (r *Result) Add(e *event.Event) {
 		r.Outcome, r.Reason, r.Score, r.Ended = e.Run.Outcome, e.Run.Reason, e.Run.Score, e.Time
 	case e.Kind == event.KindFinding && e.Finding != nil:
 		r.Findings = append(r.Findings, *e.Finding)
+	case e.Kind == event.KindFreeze && r.FrozenBy == nil:
+		r.FrozenBy = &Order{e.Operator, e.Detail, e.Seq}
+	case e.Kind == event.KindRelease:
+		r.ReleasedBy = &Order{e.Operator, e.Detail, e.Seq}
+	case e.Kind == event.KindCheckpoint:
+		r.Checkpoints = append(r.Checkpoints, e.Step)
 	case e.Kind == event.KindLoss:
 		r.Gaps++
 	case e.Kind == event.KindTally:
@@ -167,11 +190,18 @@ func (r *Result) LastStep() *Step {
 	return nil
 }
 
-// Freezer returns the first finding that called for a freeze, or nil.
+// Freezer returns the first finding that called for a freeze, or nil. If only
+// an operator did, it is one of OperatorRule, which is not among Findings.
 func (r *Result) Freezer() *event.Finding {
 	for i, finding := range r.Findings {
 		if finding.Action == event.ActionFreeze {
 			return &r.Findings[i]
+		}
+	}
+	if order := r.FrozenBy; order != nil {
+		return &event.Finding{
+			Rule: OperatorRule, Action: event.ActionFreeze, Severity: event.SeverityInfo,
+			Message: "Frozen by " + order.Operator + ": " + order.Reason, Events: []uint64{order.Seq},
 		}
 	}
 	return nil
@@ -180,7 +210,7 @@ func (r *Result) Freezer() *event.Finding {
 // End returns the event that ends the run's journal.
 func (r *Result) End(outcome event.Outcome, reason string, score *float64) event.Event {
 	return event.Event{Source: event.SourceLab, Kind: event.KindRunEnd, Run: &event.Run{
-		ID: r.ID, Scenario: r.Scenario, Template: r.Template, VMM: r.VMM, Labels: r.Labels, Observe: r.Observe,
+		ID: r.ID, Scenario: r.Scenario, Template: r.Template, VMM: r.VMM, Labels: r.Labels, Observe: r.Observe, Parent: r.Parent,
 		Outcome: outcome, Reason: reason, Score: score,
 	}}
 }

@@ -132,6 +132,12 @@ func describe(e *event.Event) string {
 		return fmt.Sprintf("events that matched %s: %d", e.Detail, e.Count)
 	case event.KindPause:
 		return "the network is shut and the vCPUs are stopped"
+	case event.KindCheckpoint:
+		return fmt.Sprintf("the machine after step %d is saved", e.Step)
+	case event.KindFreeze:
+		return fmt.Sprintf("FREEZE by %s: %s", e.Operator, e.Detail)
+	case event.KindRelease:
+		return fmt.Sprintf("released by %s: %s", e.Operator, e.Detail)
 	case event.KindSnapshot:
 		return "memory, VM state and disk are saved"
 	case event.KindLoss:
@@ -142,6 +148,8 @@ func describe(e *event.Event) string {
 	switch {
 	case e.Finding != nil:
 		return fmt.Sprintf("%s %s (%s): %s", strings.ToUpper(e.Finding.Effect()), e.Finding.Rule, e.Finding.Severity, e.Finding.Message)
+	case e.Run != nil && e.Kind == event.KindRunStart && e.Run.Parent != nil:
+		return fmt.Sprintf("%s on %s, as run %s, by a %s of run %s", e.Run.Scenario, e.Run.VMM, e.Run.ID, e.Run.Parent.Link, e.Run.Parent.ID)
 	case e.Run != nil && e.Kind == event.KindRunStart && e.Run.Observe:
 		return fmt.Sprintf("%s on %s, as run %s, observed", e.Run.Scenario, e.Run.VMM, e.Run.ID)
 	case e.Run != nil && e.Kind == event.KindRunStart:
