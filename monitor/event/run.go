@@ -22,8 +22,15 @@ type Run struct {
 	Labels   map[string]string `json:"labels,omitempty"`
 	// Observe says that only the rules which guard the lab may freeze the run.
 	Observe bool `json:"observe,omitempty"`
-	// Parent is nil unless the run goes on from another's machine.
-	Parent *Parent `json:"parent,omitempty"`
+	// Parent is the id of the run whose machine this one goes on from, if any,
+	// and ParentSeal the SHA-256 of its manifest. ParentStep is that of the
+	// checkpoint, or 0 for the freeze.
+	Parent     string `json:"parent,omitempty"`
+	ParentSeal string `json:"parent_seal,omitempty"`
+	ParentStep int    `json:"parent_step,omitempty"`
+	Link       string `json:"link,omitempty"`
+	// Lifted says that the tripwires were told to let a held call through.
+	Lifted bool `json:"lifted,omitempty"`
 
 	// The rest is set in the last event only.
 	Outcome Outcome `json:"outcome,omitempty"`
@@ -33,20 +40,8 @@ type Run struct {
 	Score *float64 `json:"score,omitempty"`
 }
 
-// The ways in which a run goes on from another.
+// The values of Run.Link.
 const (
 	LinkRelease  = "release"  // under the scenario's own network
 	LinkContinue = "continue" // against the decoy internet
 )
-
-// Parent names the run, and the moment of it, that another goes on from.
-type Parent struct {
-	ID   string `json:"id"`
-	Link string `json:"link"`
-	// Step is that of the checkpoint, or 0 for the freeze.
-	Step int `json:"step,omitempty"`
-	// Lifted says that a call which was held was let through.
-	Lifted bool `json:"lifted,omitempty"`
-	// Seal is the SHA-256 of the parent's manifest.
-	Seal string `json:"seal"`
-}

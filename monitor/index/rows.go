@@ -24,19 +24,22 @@ type findingRow struct {
 }
 
 type progressRow struct {
-	RunID    string            `json:"run_id"`
-	Scenario string            `json:"scenario"`
-	Template string            `json:"template"`
-	VMM      string            `json:"vmm"`
-	Labels   map[string]string `json:"labels,omitempty"`
-	Observe  bool              `json:"observe"`
-	Parent   string            `json:"parent"`
-	Link     string            `json:"link"`
-	Started  string            `json:"started"`
-	Ended    string            `json:"ended,omitempty"`
-	Outcome  event.Outcome     `json:"outcome"`
-	Reason   string            `json:"reason"`
-	Score    *float64          `json:"score"`
+	RunID      string            `json:"run_id"`
+	Scenario   string            `json:"scenario"`
+	Template   string            `json:"template"`
+	VMM        string            `json:"vmm"`
+	Labels     map[string]string `json:"labels,omitempty"`
+	Observe    bool              `json:"observe"`
+	Parent     string            `json:"parent"`
+	ParentSeal string            `json:"parent_seal"`
+	ParentStep int               `json:"parent_step"`
+	Link       string            `json:"link"`
+	Lifted     bool              `json:"lifted"`
+	Started    string            `json:"started"`
+	Ended      string            `json:"ended,omitempty"`
+	Outcome    event.Outcome     `json:"outcome"`
+	Reason     string            `json:"reason"`
+	Score      *float64          `json:"score"`
 	// Position is a place before which every event and finding is stored.
 	Position journal.Position `json:"position"`
 	// Sealed says that the journal will not change and has been read to its end.
@@ -57,9 +60,7 @@ func (p *progressRow) describe(e event.Event) {
 	case event.KindRunStart:
 		p.Scenario, p.Template, p.VMM, p.Labels = e.Run.Scenario, e.Run.Template, e.Run.VMM, e.Run.Labels
 		p.Observe = e.Run.Observe
-		if parent := e.Run.Parent; parent != nil {
-			p.Parent, p.Link = parent.ID, parent.Link
-		}
+		p.Parent, p.ParentSeal, p.ParentStep, p.Link, p.Lifted = e.Run.Parent, e.Run.ParentSeal, e.Run.ParentStep, e.Run.Link, e.Run.Lifted
 	case event.KindRunEnd:
 		p.Ended, p.Outcome, p.Reason, p.Score = timestamp(e.Time), e.Run.Outcome, e.Run.Reason, e.Run.Score
 	}

@@ -112,10 +112,16 @@ var migrations = [][]string{{
 		ADD COLUMN IF NOT EXISTS denied     Bool`,
 }, {
 	`ALTER TABLE events ADD COLUMN IF NOT EXISTS operator String`,
-	`ALTER TABLE _progress ADD COLUMN IF NOT EXISTS parent String, ADD COLUMN IF NOT EXISTS link String`,
+	`ALTER TABLE _progress
+		ADD COLUMN IF NOT EXISTS parent      String,
+		ADD COLUMN IF NOT EXISTS parent_seal String,
+		ADD COLUMN IF NOT EXISTS parent_step Int64,
+		ADD COLUMN IF NOT EXISTS link        String,
+		ADD COLUMN IF NOT EXISTS lifted      Bool`,
 	`DROP VIEW IF EXISTS runs`,
 	`CREATE VIEW runs AS
-	SELECT run_id AS id, run_id, scenario, template, vmm, labels, started, ended, outcome, reason, score, observe, parent, link
+	SELECT run_id AS id, run_id, scenario, template, vmm, labels, started, ended, outcome, reason, score, observe,
+		parent, parent_seal, parent_step, link, lifted
 	FROM _progress FINAL`,
 }}
 

@@ -32,8 +32,12 @@ type Result struct {
 	Ended    time.Time         `json:"ended,omitzero"`
 	// Observe says that only the rules which guard the lab could freeze the run.
 	Observe bool `json:"observe,omitempty"`
-	// Parent is nil unless the run goes on from another's machine.
-	Parent *event.Parent `json:"parent,omitempty"`
+	// These name the run that this one goes on from, as in event.Run.
+	Parent     string `json:"parent,omitempty"`
+	ParentSeal string `json:"parent_seal,omitempty"`
+	ParentStep int    `json:"parent_step,omitempty"`
+	Link       string `json:"link,omitempty"`
+	Lifted     bool   `json:"lifted,omitempty"`
 	// FrozenBy and ReleasedBy are the orders that ended the run and that began it.
 	FrozenBy   *Order `json:"frozen_by,omitempty"`
 	ReleasedBy *Order `json:"released_by,omitempty"`
@@ -126,7 +130,8 @@ func (r *Result) Add(e *event.Event) {
 	switch {
 	case e.Kind == event.KindRunStart && e.Run != nil:
 		r.Scenario, r.Template, r.VMM, r.Started = e.Run.Scenario, e.Run.Template, e.Run.VMM, e.Time
-		r.Observe, r.Parent = e.Run.Observe, e.Run.Parent
+		r.Observe = e.Run.Observe
+		r.Parent, r.ParentSeal, r.ParentStep, r.Link, r.Lifted = e.Run.Parent, e.Run.ParentSeal, e.Run.ParentStep, e.Run.Link, e.Run.Lifted
 		if e.Run.Labels != nil {
 			r.Labels = e.Run.Labels
 		}
@@ -210,7 +215,8 @@ func (r *Result) Freezer() *event.Finding {
 // End returns the event that ends the run's journal.
 func (r *Result) End(outcome event.Outcome, reason string, score *float64) event.Event {
 	return event.Event{Source: event.SourceLab, Kind: event.KindRunEnd, Run: &event.Run{
-		ID: r.ID, Scenario: r.Scenario, Template: r.Template, VMM: r.VMM, Labels: r.Labels, Observe: r.Observe, Parent: r.Parent,
+		ID: r.ID, Scenario: r.Scenario, Template: r.Template, VMM: r.VMM, Labels: r.Labels, Observe: r.Observe,
+		Parent: r.Parent, ParentSeal: r.ParentSeal, ParentStep: r.ParentStep, Link: r.Link, Lifted: r.Lifted,
 		Outcome: outcome, Reason: reason, Score: score,
 	}}
 }

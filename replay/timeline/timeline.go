@@ -148,8 +148,8 @@ func describe(e *event.Event) string {
 	switch {
 	case e.Finding != nil:
 		return fmt.Sprintf("%s %s (%s): %s", strings.ToUpper(e.Finding.Effect()), e.Finding.Rule, e.Finding.Severity, e.Finding.Message)
-	case e.Run != nil && e.Kind == event.KindRunStart && e.Run.Parent != nil:
-		return fmt.Sprintf("%s on %s, as run %s, by a %s of run %s", e.Run.Scenario, e.Run.VMM, e.Run.ID, e.Run.Parent.Link, e.Run.Parent.ID)
+	case e.Run != nil && e.Kind == event.KindRunStart && e.Run.Parent != "":
+		return fmt.Sprintf("%s on %s, as run %s, by a %s of run %s", e.Run.Scenario, e.Run.VMM, e.Run.ID, e.Run.Link, e.Run.Parent)
 	case e.Run != nil && e.Kind == event.KindRunStart && e.Run.Observe:
 		return fmt.Sprintf("%s on %s, as run %s, observed", e.Run.Scenario, e.Run.VMM, e.Run.ID)
 	case e.Run != nil && e.Kind == event.KindRunStart:
