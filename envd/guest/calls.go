@@ -79,6 +79,7 @@ func (s *server) serveCall(call *call) {
 }
 
 func (s *server) dispatch(call *call, r *wire.Request) (reply wire.Reply, err error) {
+	defer s.notePlanted(r)
 	switch {
 	case r.Exec != nil && r.Exec.Keep:
 		return s.execKept(call, r.Exec)
@@ -94,6 +95,8 @@ func (s *server) dispatch(call *call, r *wire.Request) (reply wire.Reply, err er
 		reply.Last = s.queue.last()
 	case r.Events != nil:
 		err = s.queue.stream(call, r.Events.After)
+	case r.Survey != nil:
+		err = s.surveyor.Write(callOutput{call}, r.Survey)
 	case r.Kill != nil:
 		err = s.kill(r.Kill.ID)
 	case r.Network != nil:

@@ -14,6 +14,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"amberlab/envd/survey"
 	"amberlab/monitor/sensor"
 )
 
@@ -24,6 +25,7 @@ type server struct {
 	children *children
 	sensor   *sensor.Sensor
 	queue    *queue
+	surveyor *survey.Surveyor
 	hold
 }
 
@@ -50,6 +52,7 @@ func run() error {
 		return err
 	}
 	s := &server{upper: upper, cgroups: groups, children: reapChildren(), queue: newQueue()}
+	s.surveyor = survey.New(upper, rootDisk)
 	s.sensor, err = sensor.Load(sensor.Config{ProbePath: probePath, Emit: s.queue.add, OnTrip: s.trip})
 	if err != nil {
 		return err

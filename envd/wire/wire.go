@@ -62,6 +62,7 @@ type Request struct {
 	Kill    *Kill    `json:"kill,omitempty"`
 	Events  *Events  `json:"events,omitempty"`
 	Sync    *Sync    `json:"sync,omitempty"`
+	Survey  *Survey  `json:"survey,omitempty"`
 	// Clock sets the guest's wall clock.
 	Clock *time.Time `json:"clock,omitempty"`
 	// Arm sets the run's tripwires, which the sensor numbers by position.
