@@ -102,8 +102,9 @@ type wanted struct {
 // walk compares what the workload sees with the template. The kernel has then
 // applied whiteouts and redirects, and the upper layer only says where to look.
 type walk struct {
-	out   *answer
-	under []string
+	out     *answer
+	under   []string
+	volumes []*volume
 	// queue makes it breadth first, so that a deep tree is what a limit cuts.
 	queue                      []folder
 	wanted                     []wanted
@@ -112,7 +113,7 @@ type walk struct {
 
 func (s *Surveyor) files(out *answer, request *wire.Survey) {
 	out.cost = 0
-	w := &walk{out: out, under: request.Under}
+	w := &walk{out: out, under: request.Under, volumes: s.volumes}
 	for _, v := range s.volumes {
 		layered := v.upper != noTree
 		w.queue = append(w.queue, folder{on: v, name: ".", now: true, upper: layered, lower: layered, whole: !layered})
@@ -178,8 +179,10 @@ func (w *walk) visit(in folder, base string) {
 		w.out.omit("%.200s could not be examined: %v", full, err)
 		return
 	}
-	// The kernel makes the devices in /dev, and their folders.
-	if asked && (v.kind != "devtmpfs" || now.File != nil && now.Type == wire.TypeFile) {
+	// The kernel makes the devices in /dev with their folders, and envd its mount points.
+	system := v.kind == "devtmpfs" && (now.File == nil || now.Type != wire.TypeFile) ||
+		isFolder(now) && slices.ContainsFunc(w.volumes, func(other *volume) bool { return other.at == full })
+	if asked && !system {
 		w.compare(full, template, now, v.planted[in.name][base])
 	}
 	next := folder{on: v, name: name, now: isFolder(now), lower: isFolder(template)}
