@@ -58,9 +58,15 @@ func (h Home) Secrets() string { return h.path("secrets") }
 
 // Key returns the key that signs this lab's evidence, and makes it if there is none.
 func (h Home) Key() (*evidence.Key, error) {
-	key, err := evidence.LoadKey(h.path("lab.key"), h.publicKey())
+	key, err := evidence.LoadKey(h.KeyFile(), h.publicKey())
 	return key, h.Explain(err)
 }
+
+// KeyFile holds Key.
+func (h Home) KeyFile() string { return h.path("lab.key") }
+
+// KnownKeys names other labs' keys, in lines of a key and a name.
+func (h Home) KnownKeys() string { return h.path("known-keys") }
 
 // PublicKey returns the public half of Key. It needs no root, and makes nothing.
 func (h Home) PublicKey() (evidence.PublicKey, error) { return evidence.ReadPublicKey(h.publicKey()) }

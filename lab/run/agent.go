@@ -111,11 +111,14 @@ func (s *supervisor) step(about event.Event, limit time.Duration) (client.Result
 		command.Env = append(command.Env, "TASK="+strings.TrimSuffix(s.Scenario.Task, "\n"))
 	}
 	result, err := s.guest.Envd.Exec(s.running, command)
+	var soFar evidence.Result
 	s.recorder.with(func(r *evidence.Result) {
 		step := r.LastStep()
 		step.Stdout, step.Stderr = stdout.String(), stderr.String()
 		step.Truncated, step.TimedOut = result.StdoutCut || result.StderrCut, result.TimedOut
+		soFar = *r
 	})
+	_ = s.folder.Transcribe(&soFar) // only against a crash: sealing writes it again
 	if _, refused := errors.AsType[*client.GuestError](err); refused {
 		// What led to that may yet be a finding.
 		return result, errors.Join(s.sync(), fmt.Errorf("run step %d: %w", about.Step, err))

@@ -86,6 +86,11 @@ func (s *supervisor) openRecord() (err error) {
 	errs := []error{os.WriteFile(s.folder.Path(evidence.ScenarioFile), s.Scenario.Source, 0o644), allocate(s.reserve(), sealRoom)}
 	s.drawCanaries()
 	errs = append(errs, s.folder.SaveMachine(s.template.Machine()), s.folder.SaveCanaries(s.secrets))
+	files, private := s.plan.Public(s.Scenario.Named)
+	for _, name := range private {
+		s.plan.Warnings = append(s.plan.Warnings, fmt.Sprintf("The scenario's file %s holds a secret of this host's, so it is left out of the evidence.", event.Text([]byte(name))))
+	}
+	errs = append(errs, s.folder.SaveFiles(files))
 	for name, source := range s.Scenario.Rules.Files() {
 		errs = append(errs, os.WriteFile(s.folder.Path(evidence.RulesDir, name), source, 0o644))
 	}

@@ -3,7 +3,6 @@ package journal
 import (
 	"bufio"
 	"bytes"
-	"encoding/hex"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -22,6 +21,9 @@ type Reader struct {
 	file io.ReaderAt
 	buf  *bufio.Reader
 	at   Position
+	// last is the record of the event that Next returned.
+	last     record
+	lastLine []byte
 }
 
 // NewReader reads file from a Position that an earlier Reader gave, or from
@@ -70,22 +72,18 @@ func (r *Reader) next() (event.Event, error) {
 		r.at = afterHeader()
 		return r.next()
 	}
-	rest, ok1 := bytes.CutPrefix(line, []byte(beforeSalt))
-	saltHex, rest, ok2 := bytes.Cut(rest, []byte(beforeChain))
-	stored, rest, ok3 := bytes.Cut(rest, []byte(beforeEvent))
-	body, ok4 := bytes.CutSuffix(rest, []byte(afterEvent))
-	salt, err := hex.DecodeString(string(saltHex))
-	if !ok1 || !ok2 || !ok3 || !ok4 || err != nil || len(salt) != saltBytes || bytes.ContainsAny(saltHex, "ABCDEF") {
+	record, ok := parseRecord(line)
+	if !ok {
 		return e, r.damaged("is not a record")
 	}
-	chain, err := link(r.at.Chain, salt, body)
-	if err != nil || chain != string(stored) {
+	if !record.follows(r.at.Chain) {
 		return e, r.damaged("does not match the hash chain")
 	}
-	if err := json.Unmarshal(body, &e); err != nil || e.Seq != r.at.Seq+1 {
+	if err := json.Unmarshal(record.body, &e); err != nil || e.Seq != r.at.Seq+1 {
 		return event.Event{}, r.damaged("is not the next event")
 	}
-	r.at = Position{Offset: r.at.Offset + int64(len(line)), Seq: e.Seq, Chain: chain}
+	r.at = Position{Offset: r.at.Offset + int64(len(line)), Seq: e.Seq, Chain: record.chain}
+	r.last, r.lastLine = record, line
 	return e, nil
 }
 

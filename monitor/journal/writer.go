@@ -85,7 +85,7 @@ func (w *Writer) Append(e *event.Event) error {
 	}
 	var salt [saltBytes]byte
 	_, _ = rand.Read(salt[:]) // documented never to fail
-	chain, err := link(w.end.Chain, salt[:], body)
+	chain, err := link(w.end.Chain, digestOf(salt[:], body))
 	if err != nil {
 		return err
 	}

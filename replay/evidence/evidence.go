@@ -2,8 +2,9 @@
 // its snapshot and the seal that lets it be checked on its own.
 //
 // While a run lives, its supervisor is the only writer. Once the manifest
-// exists the folder is sealed, and nothing in it changes again. Text in it may
-// come from the guest.
+// exists the folder is sealed, and nothing in it changes again: only signed
+// annexes are added. Text in it may come from the guest, and a folder from
+// elsewhere may be a forgery until Check has been given the key to require.
 package evidence
 
 import (
@@ -15,6 +16,7 @@ import (
 	"slices"
 	"strings"
 
+	"amberlab/monitor/event"
 	"amberlab/monitor/journal"
 )
 
@@ -23,19 +25,25 @@ const Format = 1
 
 // The names in a run's folder.
 const (
-	ScenarioFile  = "scenario.yaml"
-	RulesDir      = "rules"
-	JournalFile   = journal.FileName
-	CaptureFile   = "capture.pcapng"
-	ConsoleFile   = "console.log"
-	MachineFile   = "machine.json"
-	PreflightFile = "preflight.json"
-	MetricsFile   = "vmm-metrics.json"
-	ResultFile    = "result.json"
-	SnapshotDir   = "snapshot"
-	ManifestFile  = "manifest.json"
-	SignatureFile = "manifest.sig"
-	AnnexDir      = "annexes"
+	ScenarioFile   = "scenario.yaml"
+	RulesDir       = "rules"
+	JournalFile    = journal.FileName
+	CaptureFile    = "capture.pcapng"
+	ConsoleFile    = "console.log"
+	MachineFile    = "machine.json"
+	PreflightFile  = "preflight.json"
+	MetricsFile    = "vmm-metrics.json"
+	ResultFile     = "result.json"
+	SnapshotDir    = "snapshot"
+	ManifestFile   = "manifest.json"
+	SignatureFile  = "manifest.sig"
+	TranscriptFile = "transcript.jsonl"
+	// FilesDir holds the files that the scenario names beside itself.
+	FilesDir = "files"
+	// DamagedFile holds what recovery cut from a damaged journal.
+	DamagedFile  = journal.DamagedName
+	WithheldFile = "withheld.json"
+	AnnexDir     = "annexes"
 )
 
 // Folder is the path of one run's evidence.
@@ -72,6 +80,21 @@ func (f Folder) Rules() (map[string][]byte, error) {
 		}
 	}
 	return files, nil
+}
+
+// SaveFiles stores the files that the scenario names, by their paths from its folder.
+func (f Folder) SaveFiles(files map[string][]byte) error {
+	for name, data := range files {
+		if !filepath.IsLocal(name) {
+			return fmt.Errorf("store the scenario's file %q: it is outside the scenario's folder", name)
+		}
+		// The manifest is JSON, which can name only UTF-8.
+		path := f.Path(FilesDir, event.Text([]byte(name)))
+		if err := errors.Join(os.MkdirAll(filepath.Dir(path), 0o755), os.WriteFile(path, data, 0o644)); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 // List returns the runs in a folder of runs, oldest first.

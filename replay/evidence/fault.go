@@ -9,21 +9,27 @@ import (
 	"strings"
 
 	"amberlab/monitor/event"
+	"amberlab/monitor/journal"
 )
 
 // The values of Fault.Problem.
 const (
-	Changed   = "changed"
-	Missing   = "missing"
-	Added     = "added"
-	Reordered = "reordered"
+	Changed   = journal.Changed
+	Added     = journal.Added
+	Reordered = journal.Reordered
+	// Dropped is said of events, and Missing of files.
+	Dropped = journal.Dropped
+	Missing = "missing"
 	// Untrusted is a file that none of the required keys has signed.
 	Untrusted = "untrusted"
 )
 
 // Fault is one way in which evidence differs from what was signed.
 type Fault struct {
-	File    string `json:"file"`
+	File string `json:"file"`
+	// Event and Last are the first and last of the journal's events, if it is about some.
+	Event   uint64 `json:"event,omitempty"`
+	Last    uint64 `json:"last,omitempty"`
 	Problem string `json:"problem"`
 	Detail  string `json:"detail,omitempty"`
 }
@@ -34,7 +40,16 @@ func (f Fault) String() string {
 	if f.Problem == Missing || f.Problem == Untrusted {
 		verb = "is"
 	}
-	return strings.TrimSuffix(fmt.Sprintf("%s %s %s: %s", f.File, verb, f.Problem, f.Detail), ": ")
+	subject := f.File
+	if f.Last > f.Event {
+		subject, verb = fmt.Sprintf("events %d to %d of %s", f.Event, f.Last, f.File), "were"
+	} else if f.Event > 0 {
+		subject = fmt.Sprintf("event %d of %s", f.Event, f.File)
+	}
+	if f.Detail == "" {
+		return fmt.Sprintf("%s %s %s", subject, verb, f.Problem)
+	}
+	return fmt.Sprintf("%s %s %s (%s)", subject, verb, f.Problem, f.Detail)
 }
 
 func (f Folder) mismatch(faults []Fault) error {

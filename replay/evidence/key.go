@@ -130,8 +130,9 @@ func (k *Key) Public() PublicKey {
 type purpose string
 
 const (
-	forSeal  purpose = "amberlab seal\n"
-	forAnnex purpose = "amberlab annex\n"
+	forSeal        purpose = "amberlab seal\n"
+	forWithholding purpose = "amberlab withholding\n"
+	forAnnex       purpose = "amberlab annex\n"
 )
 
 // signaturePath names the file that holds a JSON file's signature, in hex.

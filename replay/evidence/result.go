@@ -56,8 +56,10 @@ type Result struct {
 	Scoring *Step   `json:"scoring,omitempty"`
 	Events  uint64  `json:"events"`
 	// Gaps counts the places where the journal says that it lacks something.
-	Gaps    int      `json:"gaps"`
-	Machine *Machine `json:"machine,omitempty"`
+	Gaps int `json:"gaps"`
+	// Recovered says that the supervisor died, and another process sealed the run.
+	Recovered bool     `json:"recovered,omitempty"`
+	Machine   *Machine `json:"machine,omitempty"`
 }
 
 // Order is an operator's, and Seq its event.

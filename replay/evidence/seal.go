@@ -1,14 +1,12 @@
 package evidence
 
 import (
+	"crypto/sha256"
+	"encoding/hex"
 	"errors"
 	"fmt"
 	"io/fs"
-	"maps"
 	"os"
-	"path/filepath"
-	"slices"
-	"strings"
 
 	"amberlab/monitor/event"
 	"amberlab/monitor/journal"
@@ -23,50 +21,77 @@ type Manifest struct {
 	Machine *Machine         `json:"machine,omitempty"`
 	// Key must have signed the manifest. It is empty for a run sealed without one.
 	Key PublicKey `json:"key,omitempty"`
+	// Recovered is as in Result.
+	Recovered bool `json:"recovered,omitempty"`
 	// Files has the SHA-256 of every other file in the folder, by its path there.
 	Files map[string]string `json:"files"`
+	// KeylessCapture is the SHA-256 of the capture as StripKeys leaves it.
+	KeylessCapture string `json:"keyless_capture,omitempty"`
 }
 
 // Seal is SealAs with no signature.
 func (f Folder) Seal(result *Result, end journal.Position) error { return f.SealAs(nil, result, end) }
 
-// SealAs stores the result, makes every file read-only and writes the manifest,
-// signed with key. The journal must be closed, at end.
+// SealAs stores the result and the transcript, makes every file read-only and
+// writes the manifest, signed with key. The journal must be closed, at end.
 func (f Folder) SealAs(key *Key, result *Result, end journal.Position) error {
-	stored := *result
-	stored.Evidence = ""
-	if err := WriteJSON(f.Path(ResultFile), stored); err != nil {
-		return fmt.Errorf("seal the evidence: %w", err)
-	}
-	m := Manifest{Format: Format, ID: result.ID, Journal: end, Machine: result.Machine, Key: key.Public()}
-	var err error
-	if m.Files, err = f.protectAll(); err == nil {
-		err = key.writeSigned(f.Path(ManifestFile), forSeal, m)
-	}
-	if err != nil {
+	if err := f.seal(key, result, end); err != nil {
 		return fmt.Errorf("seal the evidence: %w", err)
 	}
 	return nil
 }
 
+func (f Folder) seal(key *Key, result *Result, end journal.Position) (err error) {
+	if err := f.SaveResult(result); err != nil {
+		return err
+	}
+	m := Manifest{Format: Format, ID: result.ID, Journal: end, Machine: result.Machine, Key: key.Public(), Recovered: result.Recovered}
+	_ = os.Remove(f.Path(SignatureFile)) // left by a crash, if it is there
+	if m.Files, err = f.protectAll(); err != nil {
+		return err
+	}
+	if m.Files[CaptureFile] != "" {
+		hash := sha256.New()
+		if err := StripKeys(hash, f.Path(CaptureFile)); err != nil {
+			return err
+		}
+		m.KeylessCapture = hex.EncodeToString(hash.Sum(nil))
+	}
+	return key.writeSigned(f.Path(ManifestFile), forSeal, m)
+}
+
+// SaveResult writes the result, and the transcript that follows from it.
+func (f Folder) SaveResult(result *Result) error {
+	stored := *result
+	stored.Evidence = ""
+	if err := f.writeTranscript(result); err != nil {
+		return err
+	}
+	return WriteJSON(f.Path(ResultFile), stored)
+}
+
 // protectAll makes every file read-only, and returns their hashes.
 func (f Folder) protectAll() (map[string]string, error) {
 	hashes, err := f.hashFiles()
-	for name := range hashes {
+	for name, hash := range hashes {
+		if hash == notPlain {
+			return nil, fmt.Errorf("%s is not a plain file", event.Printable(f.Path(name)))
+		}
 		err = errors.Join(err, Protect(f.Path(name)))
 	}
 	return hashes, err
 }
 
+// notPlain stands for the hash of a link, a pipe or a device.
+const notPlain = "not plain"
+
 func (f Folder) hashFiles() (map[string]string, error) {
 	hashes := map[string]string{}
 	err := fs.WalkDir(os.DirFS(string(f)), ".", func(name string, entry fs.DirEntry, err error) error {
 		switch {
-		case err == nil && name == AnnexDir && entry.IsDir():
-			return fs.SkipDir
-		case err != nil || entry.IsDir() || name == ManifestFile || name == SignatureFile:
+		case err != nil || entry.IsDir():
 		case !entry.Type().IsRegular():
-			err = fmt.Errorf("%s is not a plain file", event.Printable(f.Path(name)))
+			hashes[name] = notPlain
 		default:
 			hashes[name], err = vmm.HashFile(f.Path(name))
 		}
@@ -75,92 +100,16 @@ func (f Folder) hashFiles() (map[string]string, error) {
 	return hashes, err
 }
 
-// Manifest reads the seal.
+// Manifest reads the seal, without checking it. If an export withheld events,
+// Journal.Offset is the size of the journal that it left.
 func (f Folder) Manifest() (*Manifest, error) {
 	var m Manifest
-	return &m, ReadJSON(f.Path(ManifestFile), Format, &m)
-}
-
-// Verify checks the folder against its manifest, and names each file that was
-// changed, removed or added. The manifest is not signed, so this finds damage
-// and mistakes, and not a forger who rewrote it too.
-func (f Folder) Verify() error {
-	m, err := f.Manifest()
-	if err != nil {
-		return err
+	if err := ReadJSON(f.Path(ManifestFile), Format, &m); err != nil {
+		return &m, err
 	}
-	actual, err := f.hashFiles()
-	if err != nil {
-		return err
+	w, err := f.Withheld()
+	if w != nil && w.JournalSize > 0 {
+		m.Journal.Offset = w.JournalSize
 	}
-	var faults []string
-	for _, name := range slices.Sorted(maps.Keys(m.Files)) {
-		if hash, there := actual[name]; !there {
-			faults = append(faults, name+" is missing")
-		} else if hash != m.Files[name] {
-			faults = append(faults, name+" was changed")
-		}
-		delete(actual, name)
-	}
-	for _, name := range slices.Sorted(maps.Keys(actual)) {
-		faults = append(faults, name+" was added")
-	}
-	if len(faults) > 0 {
-		return fmt.Errorf("the evidence in %s does not match its seal: %s", f, event.Printable(strings.Join(faults, ", ")))
-	}
-	return nil
-}
-
-// Recover seals a run whose supervisor died, up to its last whole record. It
-// does nothing to a folder that is sealed or absent.
-func (f Folder) Recover(key func() (*Key, error)) error {
-	if _, err := os.Stat(string(f)); errors.Is(err, fs.ErrNotExist) || f.Sealed() {
-		return nil
-	}
-	for _, name := range []string{MachineFile, ResultFile, ManifestFile, filepath.Join(SnapshotDir, snapshotFile)} {
-		_ = os.Remove(f.Path(name + draftSuffix)) // mostly there is none
-	}
-	_ = os.Chmod(f.Path(JournalFile), 0o644) // a seal that was cut short left it read-only
-	w, err := journal.Resume(f.Path(JournalFile))
-	if errors.Is(err, fs.ErrNotExist) {
-		w, err = journal.Create(f.Path(JournalFile))
-	}
-	if err != nil {
-		return err
-	}
-	defer w.Close()
-	result, err := f.Result()
-	if err != nil {
-		return err
-	}
-	snapshot, err := f.Snapshot()
-	if err == nil {
-		result.Machine = &snapshot.Machine
-	} else if errors.Is(err, fs.ErrNotExist) {
-		// Half a snapshot is of no use, and the seal may need its room.
-		if err := os.RemoveAll(f.Path(SnapshotDir)); err != nil {
-			return err
-		}
-	}
-	if result.Outcome == OutcomeRunning {
-		const died = "the supervisor died before the run ended"
-		end := result.End(event.OutcomeIncomplete, died, nil)
-		if freezer := result.Freezer(); freezer != nil && snapshot != nil {
-			end = result.End(event.OutcomeFrozen, freezer.Message, nil)
-		}
-		for _, e := range []event.Event{{Source: event.SourceLab, Kind: event.KindLoss, Detail: died}, end} {
-			if err := w.Append(&e); err != nil {
-				return err
-			}
-			result.Add(&e)
-		}
-	}
-	if err := w.Close(); err != nil {
-		return err
-	}
-	signer, err := key()
-	if err != nil {
-		return err
-	}
-	return f.SealAs(signer, result, w.Position())
+	return &m, err
 }

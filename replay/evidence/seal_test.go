@@ -56,6 +56,14 @@ func record(t *testing.T, f Folder, events ...event.Event) (*Result, journal.Pos
 	return result, w.Position()
 }
 
+func newKey(t *testing.T) *Key {
+	t.Helper()
+	dir := t.TempDir()
+	key, err := LoadKey(filepath.Join(dir, "key"), filepath.Join(dir, "pub"))
+	must(t, err)
+	return key
+}
+
 func noKey() (*Key, error) { return nil, nil }
 
 func sealedRun(t *testing.T) Folder {
@@ -89,7 +97,7 @@ func TestVerifyNamesEachFault(t *testing.T) {
 	must(t, os.Remove(f.Path(ConsoleFile)))
 	put(t, f.Path(RulesDir, ManifestFile), "")
 	put(t, f.Path("\x1b[2J"), "")
-	const want = `console.log is missing, rules/core.yaml was changed, \x1b[2J was added, rules/manifest.json was added`
+	const want = `\x1b[2J was added, console.log is missing, rules/core.yaml was changed, rules/manifest.json was added`
 	if err := f.Verify(); err == nil || !strings.HasSuffix(err.Error(), want) {
 		t.Errorf("got  %v\nwant %s", err, want)
 	}
@@ -97,8 +105,9 @@ func TestVerifyNamesEachFault(t *testing.T) {
 
 func TestVerifyFollowsNoLink(t *testing.T) {
 	f := sealedRun(t)
-	must(t, os.Symlink(ConsoleFile, f.Path("\x1b[2J")))
-	if err := f.Verify(); err == nil || !strings.Contains(err.Error(), `\x1b[2J is not a plain file`) {
+	outside := filepath.Join(t.TempDir(), ConsoleFile)
+	must(t, errors.Join(os.Rename(f.Path(ConsoleFile), outside), os.Symlink(outside, f.Path(ConsoleFile))))
+	if err := f.Verify(); err == nil || !strings.Contains(err.Error(), "console.log was changed (it is not a plain file)") {
 		t.Errorf("got %q", err)
 	}
 }
@@ -147,6 +156,15 @@ func TestRecoverSealsEveryStageOfACrash(t *testing.T) {
 			record(t, f, started, tripped)
 			freeze(t, f)
 		}, summary{Outcome: event.OutcomeFrozen, Events: 4, Gaps: 1, Machine: true, Pieces: true}},
+		"after_a_step": {func(t *testing.T, f Folder) {
+			result, _ := record(t, f, started, stepped)
+			result.Steps[0].Stdout = "only the transcript has this"
+			must(t, f.Transcribe(result))
+		}, summary{Outcome: event.OutcomeIncomplete, Events: 4, Gaps: 1, Stdout: "only the transcript has this"}},
+		"inside_a_checkpoint": {func(t *testing.T, f Folder) {
+			record(t, f, started)
+			put(t, f.checkpointPath(1, "memory"+packSuffix), "half")
+		}, summary{Outcome: event.OutcomeIncomplete, Events: 3, Gaps: 1}},
 		"inside_the_result": {func(t *testing.T, f Folder) {
 			record(t, f, started, finished)
 			put(t, f.Path(ResultFile+draftSuffix), "{")
@@ -161,9 +179,13 @@ func TestRecoverSealsEveryStageOfACrash(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			f := Folder(t.TempDir())
 			c.crash(t, f)
-			must(t, f.Recover(noKey))
+			key := newKey(t)
+			must(t, f.Recover(func() (*Key, error) { return key, nil }))
 			seal := get(t, f.Path(ManifestFile))
-			must(t, errors.Join(f.Recover(noKey), f.Verify()))
+			must(t, f.Recover(noKey))
+			if report, err := f.Check(key.Public()); err != nil || !report.Intact || !report.Recovered {
+				t.Errorf("got %+v, %v", report, err)
+			}
 			if get(t, f.Path(ManifestFile)) != seal || strings.Contains(seal, draftSuffix) {
 				t.Errorf("the seal changed, or covers a draft: %s", seal)
 			}
@@ -189,12 +211,26 @@ func TestRecoverSealsEveryStageOfACrash(t *testing.T) {
 	}
 }
 
-func TestRecoverSealsNoDamagedJournal(t *testing.T) {
+func TestRecoverKeepsADamagedTailApart(t *testing.T) {
 	f := Folder(t.TempDir())
-	record(t, f, started, finished)
-	damaged := strings.Replace(get(t, f.Path(JournalFile)), "sample", "simple", 1)
-	put(t, f.Path(JournalFile), damaged)
-	if err := f.Recover(noKey); !errors.Is(err, journal.ErrDamaged) || f.Sealed() || get(t, f.Path(JournalFile)) != damaged {
+	record(t, f, started, stepped, finished)
+	lines := strings.SplitAfter(strings.Replace(get(t, f.Path(JournalFile)), "true", "tree", 1), "\n")
+	put(t, f.Path(JournalFile), strings.Join(lines, ""))
+	must(t, errors.Join(f.Recover(noKey), f.Verify()))
+	result, err := f.Result()
+	if err != nil || !result.Recovered || result.Outcome != event.OutcomeIncomplete || !strings.Contains(result.Reason, "damaged after event 1") {
+		t.Errorf("got %+v, %v", result, err)
+	}
+	if get(t, f.Path(DamagedFile)) != lines[2]+lines[3] || !strings.HasPrefix(get(t, f.Path(JournalFile)), lines[0]+lines[1]) {
+		t.Error("some of the journal was lost")
+	}
+}
+
+func TestRecoverLeavesANewerJournal(t *testing.T) {
+	f := Folder(t.TempDir())
+	const newer = `{"format":"amberlab-journal","version":2}` + "\n"
+	put(t, f.Path(JournalFile), newer)
+	if err := f.Recover(noKey); err == nil || f.Sealed() || get(t, f.Path(JournalFile)) != newer {
 		t.Errorf("got %v, and sealed is %v", err, f.Sealed())
 	}
 }
