@@ -91,8 +91,8 @@ type Snapshot struct {
 	Memory, State, Disk string
 }
 
-// Saved is a snapshot that is still its machine's: the files hold what they
-// should only until Resume. They are open, since the VMM could swap a name.
+// Saved is a snapshot that is still its machine's: Disk holds what it
+// should only until Resume. The files are open, since the VMM could swap a name.
 type Saved struct {
 	Memory, State, Disk *os.File
 }

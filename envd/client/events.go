@@ -25,6 +25,12 @@ func (c *Client) Events(ctx context.Context, after uint64, tripwires []event.Tri
 			ack()
 		}
 	}()
+	// In a copy, the records up to that one may still be in the kernel's ring.
+	if after > 0 {
+		if err := c.simple(ctx, "follow the guest's events", wire.Request{Sync: &wire.Sync{}}); err != nil {
+			return err
+		}
+	}
 	request := wire.Request{Events: &wire.Events{After: after}}
 	_, err := c.call(ctx, request, nil, func(stream io.Writer, t wire.FrameType, payload []byte) error {
 		if t != wire.FrameRecords {

@@ -26,6 +26,10 @@ func TestEventsStopAtTheFirstFault(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			client, _ := connect(t, func(call *fakeCall) {
+				if call.Sync != nil {
+					call.reply(wire.Reply{})
+					return
+				}
 				call.send(wire.FrameRecords, batch(call.Events.After+1, record(kindOpen, 1)))
 				call.send(wire.FrameRecords, c.second)
 			})

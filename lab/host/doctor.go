@@ -16,6 +16,7 @@ import (
 	"amberlab/lab/image"
 	"amberlab/lab/template"
 	"amberlab/monitor/chdb"
+	"amberlab/monitor/vmmwatch"
 	"amberlab/scenarios"
 	"amberlab/vmm/jail"
 	"amberlab/vmm/network"
@@ -78,6 +79,7 @@ func Doctor(h home.Home) []Finding {
 		runChecks([]check{
 			{"network", Failure, checkNetwork},
 			{"cgroups", Failure, checkCgroups},
+			{"vmm-watch", Warning, checkWatch},
 			{"disk", Failure, func() (string, error) { return checkDisk(h) }},
 			{"template", Failure, func() (string, error) { return checkTemplate(h) }},
 			{"clickhouse", Warning, func() (string, error) { return "embedded engine " + chdb.Version, h.Explain(chdb.Require(h.Engine())) }},
@@ -109,6 +111,13 @@ func checkNetwork() (string, error) {
 		return fmt.Sprintf("only the network mode none works: %v", err), namespace.Close()
 	}
 	return "namespaces, tap and nftables work", namespace.Close()
+}
+
+func checkWatch() (string, error) {
+	if err := vmmwatch.Check(); err != nil {
+		return "", fmt.Errorf("vmm-anomaly cannot fire, and high-risk scenarios are refused: %w", err)
+	}
+	return "eBPF can watch each VMM", nil
 }
 
 func checkCgroups() (string, error) {

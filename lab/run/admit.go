@@ -36,6 +36,9 @@ func (s *supervisor) admit(ctx context.Context) (err error) {
 	if err := host.NeedRoot("running a scenario"); err != nil {
 		return err
 	}
+	if err := refuseUnwatched(o.Scenario); err != nil {
+		return err
+	}
 	if err := o.Home.Create(); err != nil {
 		return err
 	}

@@ -28,6 +28,11 @@ func (s *supervisor) end() (*evidence.Result, error) {
 	} else if err != nil {
 		fmt.Fprintln(s.Progress, "warning:", err)
 	}
+	if s.reportAnomaly() && !s.pauser.kept {
+		keepErr = errAnomaly
+	}
+	// Detaching waits for every CPU, which nothing else need wait for.
+	go s.witness.watch.Close() //nolint:errcheck // it only closes descriptors
 	_ = os.Remove(s.reserve()) // sealing says so if it still lacks room
 
 	r := s.recorder
@@ -48,9 +53,7 @@ func (s *supervisor) end() (*evidence.Result, error) {
 // settle has the stopped guest's last events judged, and saves the machine if
 // any finding calls for it. Its error says why it was not saved.
 func (s *supervisor) settle(ctx context.Context, stop stopped) error {
-	if stop.unheard != nil {
-		s.recorder.note(event.Event{Kind: event.KindLoss, Detail: "the guest's last events were not collected: " + stop.unheard.Error()})
-	}
+	s.noteUnheard(stop.unheard)
 	err := stop.pause
 	paused := func() bool { return err == nil && s.recorder.freezer() != nil }
 	noted := paused()
@@ -61,6 +64,9 @@ func (s *supervisor) settle(ctx context.Context, stop stopped) error {
 	_ = s.guest.Envd.Close()
 	s.watchers.Wait()
 	s.closeSensors()
+	if s.misbehaved() {
+		return errAnomaly
+	}
 	if err == nil {
 		s.keepMetrics(ctx)
 	}
@@ -70,10 +76,16 @@ func (s *supervisor) settle(ctx context.Context, stop stopped) error {
 	if !noted {
 		s.recorder.note(event.Event{Kind: event.KindPause})
 	}
-	return s.keep(ctx)
+	return s.keep(ctx, stop.unasked)
 }
 
-func (s *supervisor) keep(ctx context.Context) error {
+func (s *supervisor) noteUnheard(err error) {
+	if err != nil {
+		s.recorder.note(event.Event{Kind: event.KindLoss, Detail: "the guest's last events were not collected: " + err.Error()})
+	}
+}
+
+func (s *supervisor) keep(ctx context.Context, unasked bool) error {
 	ctx, cancel := context.WithTimeout(ctx, saveDeadline)
 	defer cancel()
 	saved, err := s.guest.Machine.Save(ctx)
@@ -81,8 +93,15 @@ func (s *supervisor) keep(ctx context.Context) error {
 		return err
 	}
 	defer saved.Close()
+	if s.misbehaved() {
+		return errAnomaly
+	}
 	if err := s.folder.SaveSnapshot(saved, s.template.Snapshot(), s.template.Machine(), s.guest.Envd.Delivered()); err != nil {
 		return err
+	}
+	s.pauser.kept = true
+	if unasked {
+		s.noteUnheard(s.hearLastWords(ctx, saved.Memory))
 	}
 	s.recorder.note(event.Event{Kind: event.KindSnapshot})
 	return nil

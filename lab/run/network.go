@@ -9,6 +9,7 @@ import (
 	"amberlab/lab/egress"
 	"amberlab/lab/preflight"
 	"amberlab/monitor/capture"
+	"amberlab/monitor/crosscheck"
 	"amberlab/monitor/event"
 	"amberlab/replay/evidence"
 	"amberlab/scenarios"
@@ -26,11 +27,13 @@ func (s *supervisor) startNetwork() error {
 	}
 	s.network.Store(namespace)
 	canaries, limits := s.leaks(), s.Scenario.Network.Limits
+	maxFlows := capture.DefaultMaxFlows + limits.Connections + limits.Queries
+	s.flows = crosscheck.New(maxFlows, s.recorder.record)
 	err = namespace.Do(func() (err error) {
 		s.capture, err = capture.Start(capture.Config{
 			Interface: network.TapName, Path: s.folder.Path(evidence.CaptureFile), ToGateway: namespace.ToGateway, Sink: s.sense,
 			// All that the gateway's limits allow has to fit.
-			MaxBytes: s.plan.CaptureSize(), MaxFlows: capture.DefaultMaxFlows + limits.Connections + limits.Queries,
+			MaxBytes: s.plan.CaptureSize(), MaxFlows: maxFlows,
 			MaxQuestions: max(capture.DefaultMaxQuestions, limits.Queries),
 			Leak: func(payload []byte) (canary, how string, found bool) {
 				hit, _ := canaries.Find(payload)
@@ -53,14 +56,17 @@ func (s *supervisor) startNetwork() error {
 
 // sense is the sink of every sensor.
 func (s *supervisor) sense(e event.Event) {
-	if p := s.preflight.Load(); p == nil || !p.Claims(e) {
-		s.recorder.record(e)
+	if p := s.preflight.Load(); p != nil && p.Claims(e) {
+		s.flows.Recall(&e)
+		return
 	}
+	s.recorder.stamp(&e)
+	s.flows.See(&e)
 }
 
 // verdict is what the gateway asks before it sends anything upstream.
 func (s *supervisor) verdict(context.Context) error {
-	if err := s.sync(); err != nil {
+	if err := s.syncOnce(); err != nil {
 		return err
 	}
 	// An event of another connection may be half judged.

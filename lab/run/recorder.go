@@ -40,14 +40,17 @@ type recorder struct {
 }
 
 // record is the sink of every sensor.
-func (r *recorder) record(e event.Event) {
+func (r *recorder) record(e event.Event) { r.stamp(&e) }
+
+// stamp is record, and leaves e as it is in the journal.
+func (r *recorder) stamp(e *event.Event) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	if e.Held {
 		r.held.Store(true)
 	}
-	r.append(&e)
-	findings, err := r.engine.Judge(&e)
+	r.append(e)
+	findings, err := r.engine.Judge(e)
 	if err != nil {
 		r.fail(fmt.Errorf("judge event %d: %w", e.Seq, err))
 	}

@@ -18,6 +18,7 @@ import (
 	"amberlab/lab/preflight"
 	"amberlab/lab/template"
 	"amberlab/monitor/capture"
+	"amberlab/monitor/crosscheck"
 	"amberlab/monitor/event"
 	"amberlab/monitor/journal"
 	"amberlab/replay/evidence"
@@ -55,6 +56,8 @@ type supervisor struct {
 	console  *os.File
 	network  atomic.Pointer[network.Namespace]
 	capture  *capture.Capture
+	flows    *crosscheck.Matcher
+	witness  vmmWitness
 	gateway  atomic.Pointer[gateway.Gateway]
 	// inForce is the current phase's network.
 	inForce *egress.Phase
@@ -69,6 +72,7 @@ type supervisor struct {
 	// pausing keeps the preflight from resuming a machine that has been stopped.
 	pausing sync.Mutex
 	thawed  atomic.Bool
+	pauser  pauser
 	stopped chan stopped
 	score   *float64
 }
@@ -134,7 +138,7 @@ func (s *supervisor) start() error {
 		return err
 	}
 	at := restore.Place{Dir: s.work.Machine(), Network: s.network.Load(), Console: evidence.NewBounded(s.console, maxConsole)}
-	if s.guest, err = s.template.Base(s.driver).Restore(s.running, at, s.template.Snapshot()); err != nil {
+	if s.guest, err = s.template.Base(watchedDriver{s.driver, s}).Restore(s.running, at, s.template.Snapshot()); err != nil {
 		return err
 	}
 	s.stopped = make(chan stopped, 1)

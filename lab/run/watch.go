@@ -48,16 +48,31 @@ func (s *supervisor) watch() {
 			case err := <-s.capture.Failed():
 				s.halt(cutShort{err})
 			case <-time.After(heartbeat):
-				s.silence(s.syncGuest(s.running))
+				s.beat()
 			}
 		}
 	})
 }
 
+// beat asks the guest to prove that it still sees.
+func (s *supervisor) beat() {
+	if s.reportAnomaly() {
+		return
+	}
+	mark := s.flows.Mark()
+	if err := s.syncGuest(s.running); err != nil {
+		s.silence(err)
+		return
+	}
+	// A recorder that is stuck must not hold up the next beat.
+	s.watchers.Go(func() { s.flows.Settle(mark) })
+}
+
 // silence records that the guest has failed as a witness, unless err is nil or
-// the run had ended first. The rule sensor-silent then freezes it.
+// the run had ended first. The rule sensor-silent then freezes it. A VMM that
+// was killed for an anomaly is recorded as that.
 func (s *supervisor) silence(err error) {
-	if err == nil || s.running.Err() != nil {
+	if err == nil || s.running.Err() != nil || s.reportAnomaly() {
 		return
 	}
 	// The halt comes first, since a recorder that is stuck may be the cause.
@@ -91,7 +106,21 @@ func (s *supervisor) syncGuest(ctx context.Context) error {
 // sync returns nil once all that the guest has done so far has been judged, and
 // the run may go on.
 func (s *supervisor) sync() error {
-	s.silence(s.syncGuest(s.running))
+	if err := s.syncOnce(); err != nil || !s.flows.Pending() {
+		return err
+	}
+	return s.syncOnce()
+}
+
+// syncOnce is sync, but may leave the newest flows to be set against the guest's
+// reports by the next.
+func (s *supervisor) syncOnce() error {
+	mark := s.flows.Mark()
+	if err := s.syncGuest(s.running); err != nil {
+		s.silence(err)
+	} else {
+		s.flows.Settle(mark)
+	}
 	if err := errors.Join(s.capture.Sync(s.running), s.gateway.Load().Sync(s.running)); err != nil {
 		s.halt(cutShort{err})
 	}

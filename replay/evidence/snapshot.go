@@ -56,6 +56,16 @@ func (f Folder) SaveSnapshot(saved *vmm.Saved, template vmm.Snapshot, machine Ma
 	return WriteJSON(f.Path(SnapshotDir, snapshotFile), s)
 }
 
+// SetDelivered changes the stored snapshot's Delivered, before the seal.
+func (f Folder) SetDelivered(delivered uint64) error {
+	s, err := f.Snapshot()
+	if err != nil {
+		return err
+	}
+	s.Delivered = delivered
+	return WriteJSON(f.Path(SnapshotDir, snapshotFile), s)
+}
+
 func (p part) pack(path string, file *os.File) (index chunks.Index, err error) {
 	var base *os.File
 	if p.base != "" {

@@ -139,10 +139,10 @@ func (n *Namespace) Do(f func() error) error {
 func (n *Namespace) Shut() error {
 	n.mu.Lock()
 	defer n.mu.Unlock()
+	if n.shut {
+		return nil
+	}
 	if n.file == nil {
-		if n.shut {
-			return nil
-		}
 		return fmt.Errorf("shut network: %w", os.ErrClosed)
 	}
 	// ARP bypasses inet rules, and not every kernel has the arp family.

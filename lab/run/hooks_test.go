@@ -1,0 +1,46 @@
+package run
+
+import (
+	"context"
+	"errors"
+	"testing"
+
+	"amberlab/monitor/vmmwatch"
+	"amberlab/replay/evidence"
+	"amberlab/vmm"
+)
+
+type wrappingDriver struct {
+	vmm.Driver
+	vmm.Habitual
+	wrap func(vmm.Machine) vmm.Machine
+}
+
+func (d wrappingDriver) Restore(ctx context.Context, spec vmm.Spec, from vmm.Snapshot) (vmm.Machine, error) {
+	machine, err := d.Driver.Restore(ctx, spec, from)
+	if err != nil {
+		return nil, err
+	}
+	return d.wrap(machine), nil
+}
+
+// RunWrapped is Run, with wrap between the supervisor and its machine.
+func RunWrapped(ctx context.Context, o Options, wrap func(vmm.Machine) vmm.Machine) (*evidence.Result, error) {
+	s := &supervisor{Options: o}
+	if err := s.admit(ctx); err != nil {
+		return nil, err
+	}
+	s.driver = wrappingDriver{s.driver, s.driver.(vmm.Habitual), wrap}
+	return s.supervise(ctx)
+}
+
+// RefuseUnwatched is the part of a run's admission that is about the watch.
+var RefuseUnwatched = refuseUnwatched
+
+// WithoutEBPF makes this a host that cannot watch a VMM, for the rest of the test.
+func WithoutEBPF(t *testing.T) {
+	err := errors.New("watch a VMM: no eBPF")
+	startWatch = func(int, vmmwatch.Expected) (*vmmwatch.Watch, error) { return nil, err }
+	checkWatch = func() error { return err }
+	t.Cleanup(func() { startWatch, checkWatch = vmmwatch.Start, vmmwatch.Check })
+}
