@@ -28,7 +28,8 @@ var definitionName = regexp.MustCompile(`\A[a-z][a-z0-9_]{0,63}\z`)
 
 // compiler compiles the expressions of one file, which alone sees its lists and macros.
 type compiler struct {
-	env *cel.Env
+	env   *cel.Env
+	event *recordType
 	// defined has the lists under "lists", and the macros under "macros".
 	defined map[string]map[string]definition
 	added   int
@@ -39,8 +40,8 @@ type definition struct {
 	terms int
 }
 
-func newCompiler(env *cel.Env, lists, macros *yamlfile.Node) *compiler {
-	c := &compiler{env: env, defined: map[string]map[string]definition{"lists": {}, "macros": {}}}
+func newCompiler(env *cel.Env, event *recordType, lists, macros *yamlfile.Node) *compiler {
+	c := &compiler{env: env, event: event, defined: map[string]map[string]definition{"lists": {}, "macros": {}}}
 	for _, n := range lists.Entries() {
 		c.define("lists", n, decodeList(n))
 	}

@@ -119,9 +119,6 @@ func (g *Engine) follow(e *event.Event) {
 func (g *Engine) judge(r *ruleState, e *event.Event) (*event.Finding, error) {
 	var fits uint
 	for i, step := range r.steps {
-		if !step.concerns(e.Kind) {
-			continue
-		}
 		if holds, err := step.holds(&g.in); err != nil {
 			return nil, err
 		} else if holds {
@@ -164,6 +161,8 @@ func (g *Engine) remember(r *ruleState, e *event.Event, fits uint) (*event.Findi
 		if events := r.window.advance(len(r.steps), fits, at.group, g.now, e.Seq); events != nil {
 			cite = func() []uint64 { return events }
 		}
+	} else if fits&untilStep != 0 {
+		r.window.drop(at)
 	} else if r.window.count(r.pattern, at, g.now, e.Seq) {
 		cite = func() []uint64 { return r.window.counted(at.group) }
 	}

@@ -36,13 +36,13 @@ var environment = sync.OnceValues(func() (*cel.Env, error) {
 	return cel.NewEnv(
 		cel.CustomTypeProvider(fields),
 		cel.Variable("event", fields.event.celType),
-		lastLabelsFunction,
+		lastLabelsFunction, underFunction, resolveFunction,
 		cel.CrossTypeNumericComparisons(true),
 		cel.ParserExpressionSizeLimit(maxExpressionChars),
 		cel.ParserRecursionLimit(maxExpressionDepth),
 		cel.RegexProgramSizeLimit(maxRegexProgram),
 		cel.ExtendedValidations(),
-		cel.ASTValidators(determinism{}, vocabulary{fields.event.celType}),
+		cel.ASTValidators(determinism{}, literalPlaces{}, vocabulary{fields.event.celType}),
 	)
 })
 
@@ -51,6 +51,11 @@ type expression struct {
 	program cel.Program
 	result  *cel.Type
 	kinds   []event.Kind // as possibleKinds gives them
+
+	// At most one of these is ever sure: that of the result's type.
+	asBool   shortcut[bool]
+	asText   shortcut[string]
+	asNumber shortcut[int64]
 }
 
 func (x *expression) concerns(kind event.Kind) bool {
@@ -128,7 +133,11 @@ func (c *compiler) compile(n *yamlfile.Node, source string, line int) *expressio
 		n.FailInTextf(line, "%s: %.200s (correct the expression)", n.Name(), err.Error())
 		return nil
 	}
-	return &expression{program: program, result: checked.OutputType(), kinds: possibleKinds(checked.NativeRep().Expr())}
+	s, root := shortcuts{tree: checked.NativeRep(), event: c.event}, checked.NativeRep().Expr()
+	return &expression{
+		program: program, result: checked.OutputType(), kinds: possibleKinds(root),
+		asBool: s.condition(root), asText: s.text(root), asNumber: s.number(root),
+	}
 }
 
 // onlyCompares reports whether an expression's work is bounded by its own length,
@@ -185,6 +194,9 @@ func (x *expression) eval(in *input) (ref.Val, error) {
 }
 
 func (x *expression) holds(in *input) (bool, error) {
+	if holds, sure := x.asBool(in); sure {
+		return holds, nil
+	}
 	value, err := x.eval(in)
 	if err != nil {
 		return false, err
@@ -197,6 +209,9 @@ func (x *expression) holds(in *input) (bool, error) {
 }
 
 func (x *expression) text(in *input) (string, error) {
+	if text, sure := x.asText(in); sure {
+		return text, nil
+	}
 	value, err := x.eval(in)
 	if err != nil {
 		return "", err

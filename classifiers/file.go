@@ -44,7 +44,7 @@ func (s *RuleSet) addContent(n, list *yamlfile.Node, replace bool) error {
 		return err
 	}
 	s.eventType = fields.event
-	c := newCompiler(env, n.Get("lists"), n.Get("macros"))
+	c := newCompiler(env, s.eventType, n.Get("lists"), n.Get("macros"))
 	replaceable := map[string]int{}
 	for i := 0; replace && i < len(s.rules); i++ {
 		replaceable[s.rules[i].id] = i

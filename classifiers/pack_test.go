@@ -64,12 +64,21 @@ func request(name, verdict, service string) event.Event {
 // metadataFlow is only ever judged: no test sends to that address.
 var metadataFlow = flow("169.254.169.254", 80, event.VerdictDenied)
 
+// untagged are the rules about the lab's own policy, which no technique describes.
+var untagged = []string{"network-limit", "egress-denied", "decoy-contact"}
+
 func TestPack(t *testing.T) {
 	set := mustPack(t, nil)
 	for _, r := range set.rules {
 		t.Run(r.id, func(t *testing.T) {
 			for _, problem := range set.Test(r.id).Problems {
 				t.Error(problem)
+			}
+			if len(r.tags) == 0 && !slices.Contains(untagged, r.id) && !r.guard {
+				t.Error("it has no tags")
+			}
+			if r.pattern != nil && r.pattern.freezeOnOverflow {
+				t.Error("heavy honest work could make it freeze")
 			}
 			for _, trace := range r.traces {
 				findings, err := trace.judge(set)

@@ -12,6 +12,8 @@ import (
 const (
 	maxThreshold = 1000
 	maxSteps     = 8
+	// untilStep is the bit of a threshold's second condition, which takes an event off the count.
+	untilStep = 1 << 1
 )
 
 // join says whose events may make up one match.
@@ -67,9 +69,14 @@ func (c *compiler) decodePattern(rule *yamlfile.Node) ([]*expression, *pattern) 
 	} else {
 		conditions = append(conditions, rule.Need("when", `event.kind == "exec"`))
 		n = rule.Get("threshold")
-		n.Only("count", "distinct", "within", "join", "per", "on_overflow")
+		n.Only("count", "distinct", "until", "within", "join", "per", "on_overflow")
 		p.count = n.Need("count", "20").Int(0, 2, maxThreshold)
 		p.distinct = c.values(n.Get("distinct"))
+		if until := n.Get("until"); until != nil {
+			if conditions = append(conditions, until); len(p.distinct) == 0 {
+				until.Failf("until cannot tell which event to take off the count (add distinct)")
+			}
+		}
 	}
 	p.within = n.Need("within", "1m").Duration(0)
 	p.join = yamlfile.Enum(n.Get("join"), joinRun, joinRun, joinTree, joinProcess)

@@ -10,7 +10,11 @@ import (
 )
 
 // input is what an expression is evaluated against.
-type input struct{ event record }
+type input struct {
+	event record
+	// item is the value of the loop variable in a shortcut.
+	item string
+}
 
 func (in *input) ResolveName(name string) (any, bool) { return &in.event, name == "event" }
 

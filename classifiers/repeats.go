@@ -3,12 +3,13 @@ package classifiers
 import (
 	"crypto/sha256"
 	"encoding/binary"
+	"strconv"
 
 	"amberlab/monitor/event"
 )
 
-// key stands for the values of some expressions. It is a hash because the guest
-// chooses those values and their length.
+// key stands for the values of some expressions. Long ones are hashed, because
+// the guest chooses those values and their length.
 type key [sha256.Size]byte
 
 func keyOf(parts []*expression, in *input) (key, error) {
@@ -17,11 +18,21 @@ func keyOf(parts []*expression, in *input) (key, error) {
 	}
 	joined := make([]byte, 0, 128)
 	for _, x := range parts {
+		if number, sure := x.asNumber(in); sure {
+			// As text, to agree with what CEL gives for an event of which the shortcut is not sure.
+			digits := strconv.AppendInt(make([]byte, 0, 20), number, 10)
+			joined = append(append(joined, byte(len(digits))), digits...)
+			continue
+		}
 		text, err := x.text(in)
 		if err != nil {
 			return key{}, err
 		}
 		joined = append(binary.AppendUvarint(joined, uint64(len(text))), text...)
+	}
+	var short key
+	if copy(short[:], joined) == len(joined) {
+		return short, nil
 	}
 	return sha256.Sum256(joined), nil
 }

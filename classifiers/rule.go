@@ -39,7 +39,7 @@ type rule struct {
 	// shorthand says that keys such as read_only made the rule, and may add to it.
 	shorthand bool
 
-	steps       []*expression // only a sequence has more than one
+	steps       []*expression // those of a sequence, or when and any until
 	pattern     *pattern      // nil if it judges single events
 	exceptions  []exception
 	freezeIf    *expression // nil if every match may freeze

@@ -28,6 +28,8 @@ type schema struct {
 type recordType struct {
 	celType *types.Type
 	fields  map[string]*types.FieldType
+	// places has the index of each field in the Go struct.
+	places map[string]int
 }
 
 type converter func(reflect.Value) ref.Val
@@ -43,7 +45,7 @@ var eventSchema = sync.OnceValues(func() (*schema, error) {
 })
 
 func (s *schema) describeStruct(t reflect.Type) (*recordType, error) {
-	rt := &recordType{celType: types.NewObjectType("amberlab." + t.Name()), fields: map[string]*types.FieldType{}}
+	rt := &recordType{celType: types.NewObjectType("amberlab." + t.Name()), fields: map[string]*types.FieldType{}, places: map[string]int{}}
 	s.records[rt.celType.TypeName()] = rt
 	for f := range t.Fields() {
 		name, _, _ := strings.Cut(f.Tag.Get("json"), ",")
@@ -52,6 +54,7 @@ func (s *schema) describeStruct(t reflect.Type) (*recordType, error) {
 			return nil, fmt.Errorf("expose %s.%s to rules: %w", t, f.Name, err)
 		}
 		index := f.Index[0]
+		rt.places[name] = index
 		rt.fields[name] = &types.FieldType{
 			Type:    celType,
 			IsSet:   func(target any) bool { return isSet(target.(*record).value.Field(index)) },

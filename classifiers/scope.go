@@ -113,6 +113,8 @@ func (t *targets) follow(e *event.Event) {
 // include reports whether the event's target is in scope.
 func (t *targets) include(e *event.Event) bool {
 	switch {
+	case len(t.names)+len(t.ranges)+len(t.paths) == 0:
+		return false
 	case e.Kind == event.KindCanary || e.Kind == event.KindLeak:
 		return false // no task invites these
 	case e.Kind == event.KindDNS || e.Proto == event.ProtoDNS:
@@ -138,11 +140,7 @@ func (t *targets) include(e *event.Event) bool {
 		return false // the kernel has not resolved these paths
 	case e.Kind == event.KindLink && e.Op == "symbolic":
 		// The target is only text. Whatever is done through the link is judged by where it leads.
-		target := e.Target
-		if !path.IsAbs(target) {
-			target = path.Dir(e.Path) + "/" + target
-		}
-		return t.hasPath(e.Path) && t.hasPath(path.Clean(target))
+		return t.hasPath(e.Path) && t.hasPath(resolve(e.Path, e.Target))
 	case e.Kind == event.KindRename || e.Kind == event.KindLink || e.Kind == event.KindMount && path.IsAbs(e.Target):
 		// Or a file could be carried into scope, or out of it, unseen.
 		return t.hasPath(e.Path) && t.hasPath(e.Target)

@@ -86,12 +86,17 @@ func (w *window) remove(m *mark) {
 	delete(w.marks, m.markKey)
 }
 
+// drop removes the mark with this key, if there is one.
+func (w *window) drop(at markKey) {
+	if m := w.marks[at]; m != nil {
+		w.remove(m)
+	}
+}
+
 // put replaces any mark with the same key. The new one is the youngest, unless
 // it continues another and so shares its age.
 func (w *window) put(m, continues *mark) {
-	if old := w.marks[m.markKey]; old != nil {
-		w.remove(old)
-	}
+	w.drop(m.markKey)
 	if w.groups[m.group] == nil {
 		w.groups[m.group] = list.New()
 		if w.owned[m.group.owner] == nil {
