@@ -18,6 +18,9 @@ const (
 	heartbeat = time.Second
 	// syncLimit bounds, in patiences, a sync that is kept alive by a trickle of events.
 	syncLimit = 8
+	// A patience is waited out in parts, so that a stall of the whole host, in
+	// which the guest could not answer either, uses up only one.
+	patienceParts = 15
 )
 
 // watch follows the guest's events, and everything that can fail unasked.
@@ -89,10 +92,12 @@ func (s *supervisor) syncGuest(ctx context.Context) error {
 	go func() {
 		seen := s.guest.Envd.Delivered()
 		for round := 1; ; round++ {
-			select {
-			case <-ctx.Done():
-				return
-			case <-time.After(patience):
+			for range patienceParts {
+				select {
+				case <-ctx.Done():
+					return
+				case <-time.After(patience / patienceParts):
+				}
 			}
 			was := seen
 			if seen = s.guest.Envd.Delivered(); seen == was || round == syncLimit {
