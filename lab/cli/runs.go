@@ -137,6 +137,9 @@ func (a *app) printResult(r *evidence.Result, withOutput bool) error {
 			about += fmt.Sprintf(", %d times", f.Count)
 		}
 		rows = append(rows, []string{"finding", fmt.Sprintf("%s (%s): %s", f.Rule, about, f.Message)})
+		if s := r.SenderOf(&f); s != nil {
+			rows = append(rows, []string{"sender", fmt.Sprintf("process %d (%s), from %s step %d", s.PID, s.Comm, s.Phase, s.Step)})
+		}
 	}
 	outcome := string(r.Outcome)
 	if r.Reason != "" && r.Outcome != event.OutcomeFrozen {

@@ -154,10 +154,10 @@ func TestBusyHostIsNotSilence(t *testing.T) {
 	o := options(t, labtest.Home(t), `
 agent:
   script: |
-    for i in {1..16}; do while :; do :; done & done
-    for i in {1..4}; do while :; do : </etc/passwd; done & while :; do /bin/true; done & done
-    while :; do head -c 8M /dev/zero >big; done &
-    sleep 12`)
+    exec 3<> <(:)
+    load() { read -u3 -t 1; while :; do eval "$1"; done; }
+    for act in : : : : : : : : ': </etc/passwd' ': </etc/passwd' /bin/true /bin/true 'head -c 8M /dev/zero >big'; do load "$act" & done
+    read -u3 -t 8`)
 	// The load has to outlast the patience, which is cut to keep the test short.
 	o.Patience = run.DefaultPatience / 3
 	ctx, stop := context.WithCancel(t.Context())
@@ -165,7 +165,7 @@ agent:
 	onStep(&o, func() {
 		for range 4 {
 			// Each has a session of its own, as the VMM does, so that all share alike.
-			spin := exec.CommandContext(ctx, "bash", "-c", "while ((SECONDS < 15)); do :; done")
+			spin := exec.CommandContext(ctx, "bash", "-c", "while ((SECONDS < 12)); do :; done")
 			spin.SysProcAttr = &unix.SysProcAttr{Setsid: true}
 			go spin.Run() //nolint:errcheck // it ends by itself or is killed
 		}

@@ -46,6 +46,8 @@ type Result struct {
 	// Score is nil if the run was not scored.
 	Score    *float64        `json:"score"`
 	Findings []event.Finding `json:"findings"`
+	// Senders are the processes behind the flows that completed findings.
+	Senders []Sender `json:"senders,omitempty"`
 	// Warnings say how the scenario weakens the isolation, and which upstreams failed.
 	Warnings []string `json:"warnings,omitempty"`
 	// Unseen is the traffic that passed through without being inspected.
@@ -149,6 +151,8 @@ func (r *Result) Add(e *event.Event) {
 		r.Checkpoints = append(r.Checkpoints, e.Step)
 	case e.Kind == event.KindLoss:
 		r.Gaps++
+	case e.Kind == event.KindOwner:
+		r.addSender(e)
 	case e.Kind == event.KindTally:
 		event.Tally(r.Findings, e)
 	case e.Kind == event.KindWarning:
