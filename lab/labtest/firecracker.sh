@@ -32,6 +32,7 @@ printf 'name: high\nrisk: high\nagent: {script: [dig a.test]}\nexpect: {rule: eg
 say "Restores, and failing closed"
 suite envd 'TestOldTemplateGetsTheHostsTime|TestPrepareRekeysTheGenerator|TestRestoredWorkloadStaysStopped'
 suite run 'TestFailsClosed/silent_sensor|TestFailsClosed/guest_that_ends'
+suite run TestFreezePausesAtOnceAndLosesNothing
 suite cli TestGuestStopsAndDiesWithItsSupervisor
 
 say "The gateway"
