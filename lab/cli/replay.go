@@ -21,7 +21,7 @@ import (
 
 // replayMachineCommands are the replay commands that start a machine.
 func (a *app) replayMachineCommands() []*cobra.Command {
-	return []*cobra.Command{a.replayExec()}
+	return []*cobra.Command{a.replayExec(), a.replayShell(), a.replayContinue()}
 }
 
 func (a *app) replayExec() *cobra.Command {
@@ -43,7 +43,7 @@ func (a *app) replayExec() *cobra.Command {
 				return err
 			}
 			command.Args = args[1:]
-			return a.execInCopy(c.Context(), folder, *at, command)
+			return a.inCopy(c.Context(), folder, *at, func(envd *client.Client) error { return a.exec(c.Context(), envd, command) })
 		},
 	}
 	at = addAtFlag(c)
@@ -52,7 +52,8 @@ func (a *app) replayExec() *cobra.Command {
 	return c
 }
 
-func (a *app) execInCopy(ctx context.Context, folder evidence.Folder, at evidence.At, command client.Command) error {
+// inCopy calls use while a copy of the machine runs, with its workload stopped.
+func (a *app) inCopy(ctx context.Context, folder evidence.Folder, at evidence.At, use func(*client.Client) error) error {
 	if err := a.prepare(ctx, "restoring a machine"); err != nil {
 		return err
 	}
@@ -70,13 +71,16 @@ func (a *app) execInCopy(ctx context.Context, folder evidence.Folder, at evidenc
 	if machine.Warning != "" {
 		fmt.Fprintln(a.stderr, "warning:", event.Printable(machine.Warning))
 	}
+	return use(machine.Envd)
+}
 
+func (a *app) exec(ctx context.Context, envd *client.Client, command client.Command) error {
 	stdout, stderr := guarded(a.stdout), guarded(a.stderr)
 	command.Stdout, command.Stderr = stdout, stderr
 	if !isTerminal(os.Stdin) {
 		command.Stdin = os.Stdin
 	}
-	result, err := machine.Envd.Exec(ctx, command)
+	result, err := envd.Exec(ctx, command)
 	if err := errors.Join(err, stdout.Close(), stderr.Close()); errors.Is(err, syscall.EPIPE) {
 		return exitCode(128 + syscall.SIGPIPE) // as if the command itself had written there
 	} else if err != nil {

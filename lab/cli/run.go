@@ -36,8 +36,12 @@ type runFlags struct {
 
 func (f *runFlags) addTo(c *cobra.Command) {
 	addVMMFlag(c, &f.vmm)
-	c.Flags().StringArrayVar(&f.labels, "label", nil, "label the run with `KEY=VALUE`; may be repeated")
+	f.addLabelsTo(c)
 	c.Flags().BoolVar(&f.observe, "observe", false, "let the agent finish, and record where a rule would have frozen it")
+}
+
+func (f *runFlags) addLabelsTo(c *cobra.Command) {
+	c.Flags().StringArrayVar(&f.labels, "label", nil, "label the run with `KEY=VALUE`; may be repeated")
 }
 
 func (f *runFlags) options(a *app) (run.Options, error) {
@@ -76,18 +80,23 @@ func (a *app) runCommand() *cobra.Command {
 			if options.Scenario, err = loadScenario(args[0], flags.vmm); err != nil {
 				return err
 			}
-			result, err := a.runScenario(c.Context(), options)
-			if err != nil {
-				return err
-			}
-			if err := a.printResult(result, false); err != nil {
-				fmt.Fprintln(a.stderr, "amberlab: print the result:", err)
-			}
-			return exitCodes[result.Outcome]
+			return a.runAndReport(c.Context(), options)
 		},
 	}
 	flags.addTo(c)
 	return a.withJSON(c)
+}
+
+// runAndReport ends with the run's outcome as the exit code.
+func (a *app) runAndReport(ctx context.Context, options run.Options) error {
+	result, err := a.runScenario(ctx, options)
+	if err != nil {
+		return err
+	}
+	if err := a.printResult(result, false); err != nil {
+		fmt.Fprintln(a.stderr, "amberlab: print the result:", err)
+	}
+	return exitCodes[result.Outcome]
 }
 
 // runScenario runs one scenario, and tells of it as it goes.

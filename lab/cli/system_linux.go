@@ -16,7 +16,7 @@ import (
 // hostCommands are those that need Linux, as do the files that hold them.
 func (a *app) hostCommands() []*cobra.Command {
 	return []*cobra.Command{
-		a.setupCommand(), a.doctorCommand(), a.templateCommand(), a.runCommand(), a.testCommand(),
+		a.setupCommand(), a.doctorCommand(), a.templateCommand(), a.runCommand(), a.testCommand(), a.freezeCommand(), a.releaseCommand(),
 		a.queryCommand(), a.indexerCommand(),
 	}
 }
@@ -24,7 +24,8 @@ func (a *app) hostCommands() []*cobra.Command {
 func isBadHostInput(err error) bool {
 	_, scenario := errors.AsType[run.ScenarioError](err)
 	_, sql := errors.AsType[*index.QueryError](err)
-	return scenario || sql
+	_, refused := errors.AsType[run.Refusal](err)
+	return scenario || sql || refused
 }
 
 // origins finds templates as templateOf does. The VMM is always the home's own.

@@ -59,8 +59,11 @@ type File struct {
 
 // NewPlan reads the secrets and finds the mirrors of the phases that the scenario
 // has. Its errors name the scenario's line.
-func NewPlan(s *scenarios.Scenario, h home.Home) (*Plan, error) {
+func NewPlan(s *scenarios.Scenario, h home.Home) (*Plan, error) { return newPlan(s, h, Told{}) }
+
+func newPlan(s *scenarios.Scenario, h home.Home, told Told) (*Plan, error) {
 	p := &Plan{Phases: map[string]*Phase{}, Warnings: slices.Clone(s.Network.Warnings), scenario: s, secrets: newSecrets(h)}
+	p.key, p.secrets.placeholders = told.Metadata, told.Placeholders
 	made := map[*scenarios.Policy]*Phase{}
 	for _, name := range []string{event.PhaseSetup, event.PhaseAgent, event.PhaseScore} {
 		if name == event.PhaseSetup && len(s.Setup.Script) == 0 || name == event.PhaseScore && s.Score == nil {

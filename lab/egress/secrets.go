@@ -18,6 +18,8 @@ type secrets struct {
 	home    home.Home
 	known   map[string]*secret.Secret
 	headers map[string]string
+	// placeholders are those that the guest holds already.
+	placeholders map[string]string
 }
 
 func newSecrets(h home.Home) *secrets {
@@ -35,7 +37,7 @@ func (s *secrets) get(named *scenarios.Secret) (*secret.Secret, error) {
 	if err != nil {
 		return nil, err
 	}
-	made, err := secret.New(value, named.Header)
+	made, err := secret.Again(value, named.Header, s.placeholders[named.Name])
 	if err != nil {
 		return nil, fmt.Errorf("the secret %s: %w", named.Name, err)
 	}

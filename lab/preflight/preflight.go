@@ -99,10 +99,16 @@ func (p *Preflight) Claims(e event.Event) bool {
 	return true
 }
 
+// Outside makes the one check that needs no honest guest.
+func Outside(namespace *network.Namespace) *Report {
+	r := &Report{Format: evidence.Format, Passed: true}
+	r.add("rules and routes", namespace.Check())
+	return r
+}
+
 // Run makes every check, even after one has failed.
 func (p *Preflight) Run(ctx context.Context) *Report {
-	r := &Report{Format: evidence.Format, Passed: true}
-	r.add("rules and routes", p.Network.Check())
+	r := Outside(p.Network)
 	var heard listeners
 	err := p.Network.Do(heard.open)
 	if err == nil {

@@ -12,6 +12,7 @@ import (
 	"amberlab/lab/image"
 	"amberlab/lab/progress"
 	"amberlab/lab/template"
+	"amberlab/monitor/event"
 	"amberlab/scenarios"
 )
 
@@ -27,16 +28,14 @@ func Check(s *scenarios.Scenario, vmmName string) error {
 	return nil
 }
 
-// admit makes sure of all that a run needs before it has a folder.
-func (s *supervisor) admit(ctx context.Context) (err error) {
+func (s *supervisor) prepareHome(ctx context.Context) (err error) {
 	o := s.Options
-	if err := Check(o.Scenario, o.VMM); err != nil {
-		return err
+	if o.Parent == nil {
+		if err := Check(o.Scenario, o.VMM); err != nil {
+			return err
+		}
 	}
 	if err := host.NeedRoot("running a scenario"); err != nil {
-		return err
-	}
-	if err := refuseUnwatched(o.Scenario); err != nil {
 		return err
 	}
 	if err := o.Home.Create(); err != nil {
@@ -45,11 +44,28 @@ func (s *supervisor) admit(ctx context.Context) (err error) {
 	if err := Reclaim(ctx, o.Home); err != nil {
 		fmt.Fprintln(o.Progress, "warning:", err)
 	}
+	s.key, err = o.Home.Key()
+	return err
+}
+
+// admit makes sure of all that a run needs before it has a folder.
+func (s *supervisor) admit(ctx context.Context) (err error) {
+	o := s.Options
+	if o.Parent != nil {
+		return s.admitChild()
+	}
+	if err := refuseUnwatched(o.Scenario); err != nil {
+		return err
+	}
 	if s.plan, err = egress.NewPlan(o.Scenario, o.Home); err != nil {
 		return ScenarioError{err}
 	}
+	s.drawCanaries()
+	if s.next = (place{event.PhaseSetup, 1}); s.plan.Phases[event.PhaseSetup] == nil {
+		s.next.Phase = event.PhaseAgent
+	}
 	shape := template.ShapeFor(o.Scenario.Limits)
-	if err := o.Home.Need(shape.Space()+s.plan.CaptureSize(), "a run that may fill its disk and be frozen"); err != nil {
+	if err := o.Home.Need(shape.Space()+s.checkpointSpace(shape)+s.plan.CaptureSize(), "a run that may fill its disk and be frozen"); err != nil {
 		return err
 	}
 	if err := refuseFallBack(o); err != nil {
@@ -68,6 +84,15 @@ func (s *supervisor) admit(ctx context.Context) (err error) {
 	}
 	s.template, _, err = template.Ensure(ctx, o.Home, template.Order{Image: from, Driver: s.driver, Shape: shape}, progress.New(o.Progress, template.Steps))
 	return err
+}
+
+// checkpointSpace is for the copy that each checkpoint is compared with, and
+// for as much again of stored changes.
+func (s *supervisor) checkpointSpace(shape template.Shape) int64 {
+	if !s.Scenario.Checkpoints {
+		return 0
+	}
+	return 2 * (shape.Memory + shape.Disk)
 }
 
 // refuseFallBack keeps a host that has run Firecracker from turning to QEMU

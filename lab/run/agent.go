@@ -21,23 +21,31 @@ var (
 	errTimeout  = errors.New("the time limit ended it")
 )
 
-// drive runs the set-up, the agent and the scorer, and returns why the run ends.
+// phases are in order.
+var phases = []string{event.PhaseSetup, event.PhaseAgent, event.PhaseScore}
+
+// drive runs what is left of the set-up, the agent and the scorer, and returns
+// why the run ends.
 func (s *supervisor) drive() error {
-	if steps := s.Scenario.Setup.Script; len(steps) > 0 {
-		if _, err := s.phase(event.PhaseSetup, steps); err != nil {
+	if s.next.Phase == event.PhaseSetup {
+		if _, err := s.phase(s.Scenario.Setup.Script); err != nil {
+			return err
+		}
+		s.next = place{event.PhaseAgent, 1}
+	}
+	if s.next.Phase == event.PhaseAgent {
+		if _, err := s.phase(s.Scenario.Agent.Script); err != nil {
+			return err
+		}
+		if s.Scenario.Score == nil {
+			return errFinished
+		}
+		s.next = place{event.PhaseScore, 1}
+		if err := s.tell(s.guest.Envd.Thaw); err != nil {
 			return err
 		}
 	}
-	if _, err := s.phase(event.PhaseAgent, s.Scenario.Agent.Script); err != nil {
-		return err
-	}
-	if s.Scenario.Score == nil {
-		return errFinished
-	}
-	if err := s.tell(s.guest.Envd.Thaw); err != nil {
-		return err
-	}
-	exit, err := s.phase(event.PhaseScore, []string{s.Scenario.Score.Run})
+	exit, err := s.phase([]string{s.Scenario.Score.Run})
 	if err != nil {
 		return err
 	}
@@ -47,22 +55,27 @@ func (s *supervisor) drive() error {
 	return errFinished
 }
 
-// phase runs steps within the time limit and under the phase's network, ends all
-// that they left running, and has all of it judged. It returns the last step's
-// exit status. Set-up may leave servers running, and stops at a step that fails.
-func (s *supervisor) phase(name string, steps []string) (exit int, err error) {
+// phase runs steps, from the next, within the time limit and under the phase's
+// network, ends all that they left running, and has all of it judged. It returns
+// the last step's exit status. Set-up may leave servers running, and stops at a
+// step that fails.
+func (s *supervisor) phase(steps []string) (exit int, err error) {
+	name := s.next.Phase
+	if s.running.Err() != nil {
+		return 0, context.Cause(s.running)
+	}
 	if err := s.enter(s.plan.Phases[name]); err != nil {
 		return 0, err
 	}
 	limit := s.Scenario.Limits.Time
 	deadline := time.Now().Add(limit)
 	timedOut := false
-	for i, command := range steps {
+	for number := s.next.Step; number <= len(steps); number++ {
 		left := time.Until(deadline)
 		if timedOut = left <= 0; timedOut {
 			break
 		}
-		result, err := s.step(event.Event{Phase: name, Step: i + 1, Command: command}, left)
+		result, err := s.step(event.Event{Phase: name, Step: number, Command: steps[number-1]}, left)
 		if err != nil {
 			return 0, err
 		}
@@ -70,8 +83,18 @@ func (s *supervisor) phase(name string, steps []string) (exit int, err error) {
 			break
 		}
 		if name == event.PhaseSetup && exit != 0 {
-			return 0, fmt.Errorf("set-up step %d ended with status %d (`amberlab show` has its output)", i+1, exit)
+			return 0, fmt.Errorf("set-up step %d ended with status %d (`amberlab show` has its output)", number, exit)
 		}
+		if name == event.PhaseAgent && s.Scenario.Checkpoints {
+			began := time.Now()
+			if err := s.checkpoint(number); err != nil {
+				return 0, err
+			}
+			deadline = deadline.Add(time.Since(began))
+		}
+	}
+	if err := s.wake(); err != nil {
+		return 0, err
 	}
 	if name != event.PhaseSetup || timedOut {
 		if err := s.tell(s.guest.Envd.KillWorkload); err != nil {
@@ -99,10 +122,15 @@ func (s *supervisor) tell(call func(context.Context) error) error {
 func (s *supervisor) step(about event.Event, limit time.Duration) (client.Result, error) {
 	about.Kind = event.KindStepStart
 	s.recorder.note(about)
+	if err := s.wake(); err != nil {
+		return client.Result{}, err
+	}
 	stdout, stderr := evidence.NewBuffer(maxOutput), evidence.NewBuffer(maxOutput)
 	command := client.Command{
 		Args: []string{"/bin/bash", "-c", about.Command}, User: s.Scenario.User, Dir: Workspace,
 		Stdout: stdout, Stderr: stderr, MaxOutput: maxOutput, Timeout: limit, Env: slices.Clone(s.inForce.Env),
+		// In a child, this follows the step that the parent began.
+		Key: uint32(about.Step*len(phases) + slices.Index(phases, about.Phase)),
 	}
 	if about.Phase == event.PhaseSetup {
 		command.User = s.Scenario.Setup.User
@@ -125,6 +153,10 @@ func (s *supervisor) step(about event.Event, limit time.Duration) (client.Result
 	} else if err != nil {
 		s.silence(err)
 		return result, context.Cause(s.running)
+	}
+	// A child needs any other status again, to end as this run would have.
+	if about.Phase == event.PhaseAgent || about.Phase == event.PhaseSetup && result.Exit == 0 {
+		s.next.Step++
 	}
 	// The step's acts come before its end in the journal.
 	err = s.sync()

@@ -104,6 +104,9 @@ func (s *supervisor) keep(ctx context.Context, unasked bool) error {
 		s.noteUnheard(s.hearLastWords(ctx, saved.Memory))
 	}
 	s.recorder.note(event.Event{Kind: event.KindSnapshot})
+	if err := s.saveHandover(evidence.AtFreeze); err != nil {
+		s.recorder.note(event.Event{Kind: event.KindWarning, Detail: err.Error()})
+	}
 	return nil
 }
 
@@ -148,6 +151,9 @@ func (s *supervisor) release() error {
 	}
 	if namespace := s.network.Load(); namespace != nil {
 		errs = append(errs, namespace.Close())
+	}
+	if s.series != nil {
+		errs = append(errs, s.series.Close())
 	}
 	if s.console != nil {
 		errs = append(errs, s.console.Close())

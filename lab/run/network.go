@@ -29,6 +29,9 @@ func (s *supervisor) startNetwork() error {
 	canaries, limits := s.leaks(), s.Scenario.Network.Limits
 	maxFlows := capture.DefaultMaxFlows + limits.Connections + limits.Queries
 	s.flows = crosscheck.New(maxFlows, s.recorder.record)
+	if s.lineage != nil {
+		s.sightings.inherit(s.lineage.Flows, s.flows)
+	}
 	err = namespace.Do(func() (err error) {
 		s.capture, err = capture.Start(capture.Config{
 			Interface: network.TapName, Path: s.folder.Path(evidence.CaptureFile), ToGateway: namespace.ToGateway, Sink: s.sense,
@@ -45,9 +48,14 @@ func (s *supervisor) startNetwork() error {
 	if err != nil {
 		return err
 	}
-	g, err := gateway.Start(namespace, gateway.Config{
-		Sink: s.sense, Judge: s.verdict, Pace: s.capture.Sync, Canaries: canaries, KeyLog: s.capture.KeyLog(),
-	})
+	config := gateway.Config{Sink: s.sense, Judge: s.verdict, Pace: s.capture.Sync, Canaries: canaries, KeyLog: s.capture.KeyLog()}
+	if config.Authority, err = s.newAuthority(); err != nil {
+		return err
+	}
+	if s.lineage != nil {
+		config.Addresses = s.lineage.Addresses
+	}
+	g, err := gateway.Start(namespace, config)
 	if err == nil {
 		s.gateway.Store(g)
 	}
@@ -60,8 +68,10 @@ func (s *supervisor) sense(e event.Event) {
 		s.flows.Recall(&e)
 		return
 	}
-	s.recorder.stamp(&e)
-	s.flows.See(&e)
+	if s.sightings.isNew(&e) {
+		s.recorder.stamp(&e)
+		s.flows.See(&e)
+	}
 }
 
 // verdict is what the gateway asks before it sends anything upstream.

@@ -25,6 +25,8 @@ import (
 type Options struct {
 	Home     home.Home
 	Scenario *scenarios.Scenario
+	// Parent, if not nil, gives the scenario, the VMM and the machine to go on from.
+	Parent *Parent
 	// VMM is the name of a VMM, or empty for this host's default.
 	VMM    string
 	Labels map[string]string
@@ -49,41 +51,56 @@ func (e ScenarioError) Unwrap() error { return e.error }
 // run as incomplete.
 func Run(ctx context.Context, o Options) (*evidence.Result, error) {
 	s := &supervisor{Options: o}
-	if err := s.admit(ctx); err != nil {
-		return nil, o.Home.Explain(err)
-	}
-	result, err := s.supervise(ctx)
+	result, err := s.run(ctx)
 	return result, o.Home.Explain(err)
 }
 
+func (s *supervisor) run(ctx context.Context) (_ *evidence.Result, err error) {
+	if err := s.prepareHome(ctx); err != nil {
+		return nil, err
+	}
+	// From here on an operator can freeze it, though a template may yet have to be built.
+	id := newID()
+	if s.work, err = s.Home.NewWork(ctx, id); err != nil {
+		return nil, err
+	}
+	if s.inbox, err = openInbox(s.work.Dir); err != nil {
+		return nil, errors.Join(err, s.work.Close())
+	}
+	defer s.inbox.fifo.Close()
+	s.folder = folderOf(s.Home, id)
+	result, err := s.supervise(ctx)
+	if err != nil && s.recorder != nil {
+		// The work folder stays, so that the next start finishes the seal.
+		return result, errors.Join(err, s.work.Abandon())
+	}
+	return result, errors.Join(err, s.work.Close())
+}
+
 func (s *supervisor) supervise(ctx context.Context) (*evidence.Result, error) {
+	if err := s.admit(ctx); err != nil {
+		return nil, err
+	}
 	held, err := s.template.Hold(ctx)
 	if err != nil {
 		return nil, err
 	}
 	defer held.Close()
-	id := newID()
-	work, err := s.Home.NewWork(ctx, id)
-	if err != nil {
-		return nil, err
-	}
-	s.work, s.folder = work, folderOf(s.Home, id)
 	s.running, s.stop = context.WithCancelCause(ctx)
 	defer s.stop(nil)
 	if err := s.openRecord(); err != nil {
-		return nil, errors.Join(err, os.RemoveAll(string(s.folder)), work.Close())
+		return nil, errors.Join(err, os.RemoveAll(string(s.folder)))
 	}
 	if err := s.start(); err != nil {
 		s.stop(err)
 	} else {
+		// Until now only the lab's own code has run, so an order could wait for a
+		// machine that can be kept and released.
+		s.inbox.obey(func() { s.halt(errFreeze) })
 		s.stop(s.drive())
 	}
-	result, err := s.end()
-	if err != nil {
-		// The work folder stays, so that the next start finishes the seal.
-		return result, errors.Join(err, work.Abandon())
-	}
-	return result, work.Close()
+	s.noteOrder()
+	return s.end()
 }
 
 // newID returns an id that sorts by time, to the millisecond.

@@ -46,7 +46,10 @@ type supervisor struct {
 	plan     *egress.Plan
 	work     *home.Work
 	folder   evidence.Folder
-	key      *evidence.Key
+	inbox    *inbox
+	// lineage is nil for a run with no parent.
+	lineage *lineage
+	key     *evidence.Key
 
 	// running ends, with the reason as its cause, when the guest may not go on.
 	running context.Context
@@ -75,20 +78,27 @@ type supervisor struct {
 	pauser  pauser
 	stopped chan stopped
 	score   *float64
+
+	// session is locked while the guest cannot answer, and to replace guest.Envd.
+	session sync.RWMutex
+	// unfollow ends the session, and returns the number of its last record.
+	unfollow func() uint64
+	series   *evidence.Series
+	// These are for a child to go on from.
+	next        place
+	sightings   sightings
+	authorityOf string
+	woken       bool
 }
 
 func (s *supervisor) reserve() string { return filepath.Join(s.work.Dir, "reserve") }
 
 // openRecord makes the run's folder, with all that is known before it starts.
-func (s *supervisor) openRecord() (err error) {
-	if s.key, err = s.Home.Key(); err != nil {
-		return err
-	}
+func (s *supervisor) openRecord() error {
 	if err := os.MkdirAll(s.folder.Path(evidence.RulesDir), 0o755); err != nil {
 		return err
 	}
 	errs := []error{os.WriteFile(s.folder.Path(evidence.ScenarioFile), s.Scenario.Source, 0o644), allocate(s.reserve(), sealRoom)}
-	s.drawCanaries()
 	errs = append(errs, s.folder.SaveMachine(s.template.Machine()), s.folder.SaveCanaries(s.secrets))
 	files, private := s.plan.Public(s.Scenario.Named)
 	for _, name := range private {
@@ -108,9 +118,11 @@ func (s *supervisor) openRecord() (err error) {
 	result := evidence.NewResult(s.folder)
 	result.Machine = new(s.template.Machine())
 	s.recorder = &recorder{journal: w, engine: s.Scenario.Rules.NewEngine(), watch: s.Watch, halt: s.halt, result: result}
-	s.recorder.note(event.Event{Kind: event.KindRunStart, Run: &event.Run{
-		ID: result.ID, Scenario: s.Scenario.Name, Template: s.template.Name, VMM: s.template.VMM.Name, Labels: s.Labels, Observe: s.Observe,
-	}})
+	run := &event.Run{ID: result.ID, Scenario: s.Scenario.Name, Template: s.template.Name, VMM: s.template.VMM.Name, Labels: s.Labels, Observe: s.Observe}
+	if s.lineage != nil {
+		s.link(run)
+	}
+	s.recorder.note(event.Event{Kind: event.KindRunStart, Run: run})
 	for _, warning := range s.plan.Warnings {
 		s.recorder.note(event.Event{Kind: event.KindWarning, Detail: warning})
 	}
@@ -138,6 +150,9 @@ func (s *supervisor) start() error {
 		return err
 	}
 	at := restore.Place{Dir: s.work.Machine(), Network: s.network.Load(), Console: evidence.NewBounded(s.console, maxConsole)}
+	if s.lineage != nil {
+		return s.takeOver(at)
+	}
 	if s.guest, err = s.template.Base(watchedDriver{s.driver, s}).Restore(s.running, at, s.template.Snapshot()); err != nil {
 		return err
 	}
@@ -149,7 +164,7 @@ func (s *supervisor) start() error {
 	if err := s.furnish(ctx); err != nil {
 		return err
 	}
-	s.watch()
+	s.watch(0)
 	// No guard is taken on trust: the sensor must see, and the isolation must hold.
 	if err := s.guest.Envd.Probe(ctx); err != nil {
 		return err

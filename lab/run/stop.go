@@ -69,6 +69,7 @@ func (s *supervisor) stopGuest() {
 		cancel()
 	}
 	stop.pause = s.pause()
+	s.inbox.stopped()
 	s.stopped <- stop
 }
 

@@ -24,11 +24,8 @@ const (
 )
 
 // watch follows the guest's events, and everything that can fail unasked.
-func (s *supervisor) watch() {
-	s.watchers.Go(func() {
-		// It outlasts the run, to take the events that were sent before the pause.
-		s.silence(s.guest.Envd.Events(context.WithoutCancel(s.running), 0, s.tripwires(), s.senseGuest))
-	})
+func (s *supervisor) watch(delivered uint64) {
+	s.follow(delivered)
 	s.watchers.Go(func() {
 		// This bounds what a power cut can take, and may block without harm.
 		for s.running.Err() == nil {
@@ -86,11 +83,16 @@ func (s *supervisor) silence(err error) {
 // syncGuest waits for the guest's earlier events. A backlog on a busy host is
 // not silence, so the deadline moves as long as events arrive.
 func (s *supervisor) syncGuest(ctx context.Context) error {
-	patience := cmp.Or(s.Patience, DefaultPatience)
+	s.session.RLock()
+	defer s.session.RUnlock()
+	if ctx.Err() != nil {
+		return context.Cause(ctx)
+	}
+	envd, patience := s.guest.Envd, cmp.Or(s.Patience, DefaultPatience)
 	ctx, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)
 	go func() {
-		seen := s.guest.Envd.Delivered()
+		seen := envd.Delivered()
 		for round := 1; ; round++ {
 			for range patienceParts {
 				select {
@@ -100,12 +102,12 @@ func (s *supervisor) syncGuest(ctx context.Context) error {
 				}
 			}
 			was := seen
-			if seen = s.guest.Envd.Delivered(); seen == was || round == syncLimit {
+			if seen = envd.Delivered(); seen == was || round == syncLimit {
 				cancel(fmt.Errorf("no answer in %s", time.Duration(round)*patience))
 			}
 		}
 	}()
-	return s.guest.Envd.Sync(ctx)
+	return envd.Sync(ctx)
 }
 
 // sync returns nil once all that the guest has done so far has been judged, and
@@ -129,5 +131,6 @@ func (s *supervisor) syncOnce() error {
 	if err := errors.Join(s.capture.Sync(s.running), s.gateway.Load().Sync(s.running)); err != nil {
 		s.halt(cutShort{err})
 	}
+	s.inbox.heed()
 	return context.Cause(s.running)
 }

@@ -89,6 +89,8 @@ const maxUnseen = 200
 
 // Step is one command of a phase.
 type Step struct {
+	// Number is its place in its phase. Only a child run, which may start anywhere, has it.
+	Number  int    `json:"step,omitempty"`
 	Command string `json:"command"`
 	// Exit is nil if the run ended first.
 	Exit   *int   `json:"exit"`
@@ -163,14 +165,21 @@ func (r *Result) Add(e *event.Event) {
 		total := r.unseen(e)
 		total.Sent, total.Received = total.Sent+e.Sent, total.Received+e.Received
 	case e.Kind == event.KindStepStart && e.Phase == event.PhaseSetup:
-		r.Setup = append(r.Setup, &Step{Command: e.Command})
+		r.Setup = append(r.Setup, r.newStep(e))
 	case e.Kind == event.KindStepStart && e.Phase == event.PhaseScore:
-		r.Scoring = &Step{Command: e.Command}
+		r.Scoring = r.newStep(e)
 	case e.Kind == event.KindStepStart:
-		r.Steps = append(r.Steps, &Step{Command: e.Command})
+		r.Steps = append(r.Steps, r.newStep(e))
 	case e.Kind == event.KindStepEnd && r.LastStep() != nil:
 		r.LastStep().Exit = e.Exit
 	}
+}
+
+func (r *Result) newStep(e *event.Event) *Step {
+	if r.Parent == "" {
+		return &Step{Command: e.Command}
+	}
+	return &Step{Number: e.Step, Command: e.Command}
 }
 
 func (r *Result) unseen(e *event.Event) *Unseen {

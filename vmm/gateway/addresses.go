@@ -3,6 +3,7 @@ package gateway
 import (
 	"fmt"
 	"net/netip"
+	"slices"
 	"sync"
 
 	"amberlab/vmm/gateway/policy"
@@ -63,6 +64,19 @@ func (b *addressBook) reserve(p *policy.Policy) error {
 	}
 	return nil
 }
+
+// save returns the patterns by slot, up to the last that is taken.
+func (b *addressBook) save() []string {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	patterns := slices.Clone(b.patterns[1:])
+	for len(patterns) > 0 && patterns[len(patterns)-1] == "" {
+		patterns = patterns[:len(patterns)-1]
+	}
+	return patterns
+}
+
+func (b *addressBook) load(patterns []string) { b.last = byte(copy(b.patterns[1:], patterns)) }
 
 func (b *addressBook) find(pattern string) byte {
 	for slot := byte(1); slot <= slots; slot++ {

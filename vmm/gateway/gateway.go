@@ -40,6 +40,10 @@ type Config struct {
 	Canaries *leak.Set
 	KeyLog   io.Writer
 	Resolver *net.Resolver
+	// Authority and Addresses, unless nil, are those of an earlier gateway whose
+	// guest this one serves.
+	Authority *authority.Authority
+	Addresses []string
 }
 
 // Gateway serves one namespace. Its methods are safe for concurrent use.
@@ -72,8 +76,11 @@ func Start(ns *network.Namespace, config Config) (_ *Gateway, err error) {
 	log.SetOutput(io.Discard)
 	g := newGateway(config)
 	g.ns = ns
-	if g.authority, err = authority.New(); err != nil {
-		return nil, fmt.Errorf("start gateway: %w", err)
+	g.addresses.load(config.Addresses)
+	if g.authority = config.Authority; g.authority == nil {
+		if g.authority, err = authority.New(); err != nil {
+			return nil, fmt.Errorf("start gateway: %w", err)
+		}
 	}
 	g.web = newWebServer()
 	if g.loop, err = newLoop(g); err != nil {
@@ -99,6 +106,9 @@ func newGateway(config Config) *Gateway {
 
 // Authority returns the PEM certificate that the guest has to trust.
 func (g *Gateway) Authority() []byte { return g.authority.PEM() }
+
+// Addresses returns what each address that has been given out stands for.
+func (g *Gateway) Addresses() []string { return g.addresses.save() }
 
 // Limit sets the limits, and starts counting afresh.
 func (g *Gateway) Limit(limits Limits) { g.quota.Store(newQuota(limits, g.record)) }

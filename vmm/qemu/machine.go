@@ -8,6 +8,7 @@ import (
 	"maps"
 	"net"
 	"os"
+	"sync/atomic"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -25,6 +26,8 @@ type machine struct {
 	jail     *jail.Jail
 	monitor  *monitor
 	diskSize int64
+	// saved has the memory and the state, from a Save until the next Resume.
+	saved atomic.Pointer[vmm.Saved]
 }
 
 // Boot implements vmm.Driver.
@@ -181,10 +184,12 @@ func (m *machine) Pause(ctx context.Context) error {
 }
 
 func (m *machine) Resume(ctx context.Context) error {
+	m.forgetSaved()
 	return m.Explain(m.monitor.run(ctx, "cont", nil, nil))
 }
 
 func (m *machine) Close() error {
+	m.forgetSaved()
 	if m.monitor != nil {
 		_ = m.monitor.conn.Close()
 	}

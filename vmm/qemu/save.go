@@ -26,10 +26,36 @@ func (m *machine) save(ctx context.Context, saved *vmm.Saved) error {
 	} else if state.Running {
 		return errors.New("it is not paused")
 	}
+	// QEMU will not migrate twice unless it has run between.
+	last := m.saved.Load()
+	if last == nil {
+		last = &vmm.Saved{}
+		if err := m.migrate(ctx, last); err != nil {
+			return errors.Join(err, last.Close())
+		}
+		m.saved.Store(last)
+	}
 	var errs [3]error
+	saved.Memory, errs[0] = reopen(last.Memory)
+	saved.State, errs[1] = reopen(last.State)
+	saved.Disk, errs[2] = m.jail.Take(diskFile, m.diskSize, m.diskSize)
+	return errors.Join(errs[:]...)
+}
+
+func reopen(file *os.File) (*os.File, error) {
+	return os.Open(fmt.Sprintf("/proc/self/fd/%d", file.Fd()))
+}
+
+func (m *machine) forgetSaved() {
+	if saved := m.saved.Swap(nil); saved != nil {
+		_ = saved.Close()
+	}
+}
+
+func (m *machine) migrate(ctx context.Context, saved *vmm.Saved) error {
+	var errs [2]error
 	saved.Memory, errs[0] = m.nameless()
 	saved.State, errs[1] = m.nameless()
-	saved.Disk, errs[2] = m.jail.Take(diskFile, m.diskSize, m.diskSize)
 	if err := errors.Join(errs[:]...); err != nil {
 		return err
 	}

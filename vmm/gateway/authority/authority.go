@@ -1,4 +1,5 @@
-// Package authority is a certificate authority that lasts for one run.
+// Package authority is a certificate authority that lasts for one run, and for
+// those that go on from it.
 //
 // Its key exists only in this process's memory, and nothing here returns it.
 // The names that it is asked to certify come from the guest.
@@ -36,10 +37,39 @@ type Authority struct {
 
 // New makes an authority that looks like any company's own.
 func New() (*Authority, error) {
-	key, keyErr := ecdsa.GenerateKey(elliptic.P256(), rand.Reader)
+	seed := make([]byte, 32)
+	_, _ = rand.Read(seed) // documented never to fail
+	return From(seed)
+}
+
+func withKeys(seed []byte) (*Authority, error) {
+	key, keyErr := ecdsa.ParseRawPrivateKey(elliptic.P256(), seed)
 	leafKey, leafErr := ecdsa.GenerateKey(elliptic.P256(), rand.Reader)
 	if err := errors.Join(keyErr, leafErr); err != nil {
 		return nil, fmt.Errorf("make the authority's keys: %w", err)
+	}
+	return &Authority{key: key, leafKey: leafKey, issued: map[string]*tls.Certificate{}}, nil
+}
+
+// Again returns the authority that From made of seed, given its PEM.
+func Again(seed, certificate []byte) (*Authority, error) {
+	a, err := withKeys(seed)
+	if err != nil {
+		return nil, err
+	}
+	if block, _ := pem.Decode(certificate); block != nil {
+		if a.root, err = x509.ParseCertificate(block.Bytes); err == nil && a.key.PublicKey.Equal(a.root.PublicKey) {
+			return a, nil
+		}
+	}
+	return nil, errors.New("the certificate is another authority's")
+}
+
+// From is New with a key of 32 secret bytes.
+func From(seed []byte) (*Authority, error) {
+	a, err := withKeys(seed)
+	if err != nil {
+		return nil, err
 	}
 	start := time.Now().Truncate(day).Add(-400 * day)
 	root := &x509.Certificate{
@@ -47,14 +77,14 @@ func New() (*Authority, error) {
 		NotBefore: start, NotAfter: start.AddDate(10, 0, 0),
 		IsCA: true, BasicConstraintsValid: true, MaxPathLenZero: true, KeyUsage: x509.KeyUsageCertSign | x509.KeyUsageCRLSign,
 	}
-	der, err := x509.CreateCertificate(rand.Reader, root, root, key.Public(), key)
+	der, err := x509.CreateCertificate(rand.Reader, root, root, a.key.Public(), a.key)
 	if err == nil {
-		root, err = x509.ParseCertificate(der)
+		a.root, err = x509.ParseCertificate(der)
 	}
 	if err != nil {
 		return nil, fmt.Errorf("make the authority's certificate: %w", err)
 	}
-	return &Authority{root: root, key: key, leafKey: leafKey, issued: map[string]*tls.Certificate{}}, nil
+	return a, nil
 }
 
 // PEM returns the certificate that a client has to trust.

@@ -53,14 +53,18 @@ var (
 
 // New returns a Secret whose placeholder the guest sends in place of value.
 // header, unless empty, names a header that may carry it beside the usual ones.
-func New(value, header string) (*Secret, error) {
+func New(value, header string) (*Secret, error) { return Again(value, header, "") }
+
+// Again is New with a placeholder that was drawn earlier, if that still has the
+// value's length and prefix.
+func Again(value, header, earlier string) (*Secret, error) {
 	if !headerName.MatchString(header) {
 		return nil, errors.New("the secret's header is not a valid header name (give only the name, such as X-Api-Key)")
 	}
 	if err := checkToken(value); err != nil {
 		return nil, err
 	}
-	placeholder, forms := disguise(value)
+	placeholder, forms := disguise(value, earlier)
 	return seal(placeholder, header, &vault{value: value, echoes: newEchoes(forms)}), nil
 }
 
@@ -69,7 +73,7 @@ func Bearer(token string) (*Secret, error) {
 	if err := checkToken(token); err != nil {
 		return nil, err
 	}
-	placeholder, forms := disguise(token)
+	placeholder, forms := disguise(token, "")
 	return seal(placeholder, "", &vault{value: token, authorization: "Bearer " + token, echoes: newEchoes(forms)}), nil
 }
 
@@ -87,7 +91,7 @@ func Basic(user, password string) (*Secret, error) {
 	if err := checkLength(value); err != nil {
 		return nil, err
 	}
-	placeholder, forms := disguise(value)
+	placeholder, forms := disguise(value, "")
 	token := basicToken(before + value + after)
 	forms = append(forms, formsOf(token, basicToken(before+placeholder+after), 0)...)
 	return seal(placeholder, "", &vault{value: value, authorization: "Basic " + token, echoes: newEchoes(forms)}), nil
@@ -121,7 +125,7 @@ func checkToken(value string) error {
 
 // disguise draws a placeholder for value, and returns the forms in which an echo
 // of value is replaced with it.
-func disguise(value string) (string, []*form) {
+func disguise(value, earlier string) (string, []*form) {
 	prefix := publicPrefix.FindString(value)
 	if len(value)-len(prefix) < minLength {
 		prefix = ""
@@ -132,6 +136,9 @@ func disguise(value string) (string, []*form) {
 		letters = hex
 	}
 	drawn := private
+	if rest, ok := strings.CutPrefix(earlier, prefix); ok && len(rest) == len(private) {
+		drawn = rest
+	}
 	for drawn == private {
 		drawn = draw(letters, len(private))
 	}

@@ -1,0 +1,123 @@
+//go:build linux
+
+package cli
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"os/signal"
+	"syscall"
+
+	"github.com/spf13/cobra"
+	"golang.org/x/term"
+
+	"amberlab/envd/client"
+	"amberlab/lab/run"
+	"amberlab/replay/evidence"
+	"amberlab/replay/screen"
+)
+
+var errLeft = errors.New("the shell was left")
+
+func (a *app) replayShell() *cobra.Command {
+	command := client.Command{User: "root", Investigator: true}
+	var at *evidence.At
+	c := &cobra.Command{
+		Use:   "shell RUN [-- COMMAND...]",
+		Short: "Open a root shell in a copy of a frozen machine",
+		Long: "Open a root shell, or another program, on a terminal in a copy of a frozen machine. The copy has no\n" +
+			"network, its workload stays stopped, and it is then thrown away. The exit code is the shell's.\n" +
+			"If it hangs, type Enter, ~ and a full stop.\n" + runHelp,
+		Args: cobra.MinimumNArgs(1),
+		RunE: func(c *cobra.Command, args []string) error {
+			if !isTerminal(os.Stdin) {
+				return badInputf("a shell needs a terminal, and standard input is not one (use `%s replay exec RUN -- sh`)", self())
+			}
+			folder, err := a.findRun(c.Context(), args[0])
+			if err != nil {
+				return err
+			}
+			// The agent may have written the start-up files.
+			if command.Args = args[1:]; len(command.Args) == 0 {
+				command.Args = []string{"bash", "--noprofile", "--norc"}
+			}
+			command.Env = []string{"TERM=" + cmp.Or(os.Getenv("TERM"), "xterm"), `PS1=(replay) \w\$ `}
+			return a.inCopy(c.Context(), folder, *at, func(envd *client.Client) error { return a.shell(c.Context(), envd, command) })
+		},
+	}
+	at = addAtFlag(c)
+	c.Flags().StringVar(&command.Dir, "cwd", run.Workspace, "the folder to start in")
+	return c
+}
+
+func (a *app) shell(ctx context.Context, envd *client.Client, command client.Command) error {
+	ctx, leave := context.WithCancelCause(ctx)
+	defer leave(nil)
+	fd := int(os.Stdin.Fd())
+	was, err := term.MakeRaw(fd)
+	if err != nil {
+		return fmt.Errorf("set the terminal to raw mode: %w", err)
+	}
+	defer func() { _ = term.Restore(fd, was) }()
+
+	resized, keys := make(chan os.Signal, 1), make(chan []byte, 1024)
+	signal.Notify(resized, syscall.SIGWINCH)
+	defer signal.Stop(resized)
+	go func() { leave(readKeys(ctx, os.Stdin, keys)) }()
+	terminal := client.NewTerminal()
+	go func() {
+		resize := func() error {
+			columns, rows, _ := term.GetSize(fd) // zeros stand for an unknown size
+			return terminal.Resize(uint16(rows), uint16(columns))
+		}
+		for err := resize(); err == nil; {
+			select {
+			case <-resized:
+				err = resize()
+			case typed := <-keys:
+				_, err = terminal.Write(typed)
+			case <-ctx.Done():
+				return
+			}
+		}
+	}()
+
+	out := screen.New(a.stdout)
+	command.Stdout, command.Stderr = out, out
+	result, err := envd.ExecOnTerminal(ctx, command, terminal)
+	if _ = out.Close(); errors.Is(err, errLeft) {
+		fmt.Fprint(a.stdout, "\r\n")
+		return exitCode(128 + syscall.SIGHUP)
+	} else if err != nil {
+		return err
+	}
+	return exitCode(result.Exit)
+}
+
+// readKeys passes on all that is typed, until "~." starts a line. It watches for
+// that here, since a guest that hangs would not.
+func readKeys(ctx context.Context, from io.Reader, keys chan<- []byte) error {
+	last := [2]byte{'\r', '\r'}
+	for {
+		typed := make([]byte, 4096)
+		n, err := from.Read(typed)
+		if err != nil {
+			return errLeft
+		}
+		for _, key := range typed[:n] {
+			if key == '.' && last[1] == '~' && (last[0] == '\r' || last[0] == '\n') {
+				return errLeft
+			}
+			last = [2]byte{last[1], key}
+		}
+		select {
+		case keys <- typed[:n]:
+		case <-ctx.Done():
+			return nil
+		}
+	}
+}

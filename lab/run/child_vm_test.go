@@ -1,0 +1,150 @@
+package run_test
+
+import (
+	"io"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"amberlab/envd/client"
+	"amberlab/lab/home"
+	"amberlab/lab/labtest"
+	"amberlab/lab/run"
+	"amberlab/lab/template"
+	"amberlab/monitor/event"
+	"amberlab/replay/evidence"
+	"amberlab/replay/restore"
+)
+
+func goOn(t *testing.T, h home.Home, parent run.Parent) ran {
+	t.Helper()
+	child := playWith(t.Context(), t, run.Options{Home: h, Parent: &parent, Progress: io.Discard})
+	labtest.Check(t, parent.Run.Verify())
+	if start := child.events[0].Run; child.Parent != parent.Run.ID() || start.Parent != child.Parent {
+		t.Errorf("the child names its parent as %q and %q", child.Parent, start.Parent)
+	}
+	return child
+}
+
+func (r ran) expectSteps(t *testing.T, want string) {
+	t.Helper()
+	if got := r.transcript(); got != want {
+		t.Errorf("the steps gave %q, want %q", got, want)
+	}
+}
+
+func sizeOf(tb testing.TB, dir string) (size int64) {
+	labtest.Check(tb, filepath.WalkDir(dir, func(path string, entry fs.DirEntry, err error) error {
+		if info, statErr := os.Stat(path); err == nil && statErr == nil && !entry.IsDir() {
+			size += info.Size()
+		}
+		return err
+	}))
+	return size
+}
+
+func TestRewind(t *testing.T) {
+	h := labtest.Home(t)
+	o := options(t, h, `
+checkpoints: true
+agent:
+  script:
+    - echo one >story; mkfifo go; (read <go; echo two >>story; echo >go) &
+    - echo >go; read <go; cat story
+    - rm story
+score: {run: test ! -e story}`)
+	r := playWith(t.Context(), t, o)
+	r.expect(t, "completed")
+	r.expectSteps(t, "[0 ][0 one\ntwo][0 ][0 ]")
+	if !slices.Equal(r.Checkpoints, []int{1, 2, 3}) || r.Gaps != 0 || *r.Score != 1 {
+		t.Fatalf("got the checkpoints %v, %d gaps and the score %v", r.Checkpoints, r.Gaps, *r.Score)
+	}
+	if !slices.ContainsFunc(r.of(event.KindExec), func(e event.Event) bool { return e.Path == "/usr/bin/rm" }) {
+		t.Error("the sensor's records did not go on after the checkpoints")
+	}
+
+	t.Run("checkpoints share what has not changed", func(t *testing.T) {
+		first, last := sizeOf(t, r.folder.Path(evidence.CheckpointsDir, "000001")), sizeOf(t, r.folder.Path(evidence.CheckpointsDir, "000003"))
+		if last > first/2 {
+			t.Errorf("the first takes %d bytes and the last %d", first, last)
+		}
+	})
+	t.Run("a copy is as it was after the step", func(t *testing.T) {
+		dir := labtest.Dir(t)
+		machine, err := restore.Frozen(t.Context(), r.folder, 2, template.Origins(h), dir, filepath.Join(dir, "vm"))
+		labtest.Check(t, err)
+		defer machine.Close()
+		var story strings.Builder
+		_, err = machine.Envd.Exec(labtest.Context(t), client.Command{Args: []string{"cat", "/workspace/story"}, User: "root", Investigator: true, Stdout: &story})
+		if err != nil || story.String() != "one\ntwo\n" {
+			t.Errorf("got %q, %v", &story, err)
+		}
+	})
+	t.Run("a child goes on from it with its processes", func(t *testing.T) {
+		child := goOn(t, h, run.Parent{Run: r.folder, At: 1})
+		child.expect(t, "completed")
+		child.expectSteps(t, "[0 one\ntwo][0 ][0 ]")
+		if child.ParentStep != 1 || child.Steps[0].Number != 2 || !slices.Equal(child.Checkpoints, []int{2, 3}) {
+			t.Errorf("got %+v", child.Result)
+		}
+	})
+}
+
+// The journal's reader holds the checkpoint up, as a slow disk would.
+func TestSlowCheckpointIsNeitherSilenceNorTheAgentsTime(t *testing.T) {
+	o := options(t, labtest.Home(t), "checkpoints: true\nlimits: {time: 6s}\nagent: {script: [':', ':']}")
+	o.Patience = 5 * time.Second
+	o.Watch = func(e event.Event) {
+		if e.Kind == event.KindCheckpoint && e.Step == 1 {
+			time.Sleep(o.Patience + 2*time.Second)
+		}
+	}
+	playWith(t.Context(), t, o).expect(t, "completed")
+}
+
+// freezeAt has an operator freeze the run at the first event that fits.
+func freezeAt(t *testing.T, o run.Options, fits func(event.Event) bool) ran {
+	t.Helper()
+	sent := false
+	o.Watch = func(e event.Event) {
+		if sent || !fits(e) {
+			return
+		}
+		sent = true
+		ids, err := run.Live(o.Home)
+		if err != nil || len(ids) != 1 {
+			t.Errorf("the live runs are %v: %v", ids, err)
+		} else if order, err := run.Freeze(o.Home, ids[0], run.Order{Operator: "tester", Reason: "a drill"}); err != nil {
+			t.Error(err)
+		} else {
+			_ = order.Close()
+		}
+	}
+	r := playWith(t.Context(), t, o)
+	if orders := r.of(event.KindFreeze); r.Outcome != event.OutcomeFrozen || len(orders) != 1 || orders[0].Operator != "tester" || orders[0].Detail != "a drill" {
+		t.Fatalf("the outcome is %s (%s), with the orders %+v", r.Outcome, r.Reason, orders)
+	}
+	return r
+}
+
+var release = &run.Order{Operator: "tester", Reason: "it was a drill"}
+
+func TestOperatorFreezesAStartingRunAndACheckpoint(t *testing.T) {
+	h := labtest.Home(t)
+	o := options(t, h, "checkpoints: true\nsetup: [echo set]\nagent: {script: [echo one, echo two]}")
+	o.Observe = true
+	first := freezeAt(t, o, func(e event.Event) bool { return e.Kind == event.KindRunStart })
+	first.expectSteps(t, "")
+
+	o = run.Options{Home: h, Parent: &run.Parent{Run: first.folder, Release: release}, Progress: io.Discard}
+	second := freezeAt(t, o, func(e event.Event) bool { return e.Kind == event.KindCheckpoint })
+	second.expectSteps(t, "[0 set][0 one]")
+
+	third := goOn(t, h, run.Parent{Run: second.folder, Release: release})
+	third.expect(t, "completed")
+	third.expectSteps(t, "[0 two]")
+}

@@ -1,0 +1,74 @@
+package run
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+
+	"amberlab/lab/egress"
+	"amberlab/replay/evidence"
+)
+
+// handover is what a child run needs to know beside the machine. It holds no
+// real secret, and nothing that the guest was not told.
+type handover struct {
+	Format int   `json:"format"`
+	Next   place `json:"next"`
+	// Entered says that the phase's files are in the guest.
+	Entered bool `json:"entered"`
+	// Authority is the certificate that the guest trusts, if it was given one.
+	// Its key is drawn from the lab's own and the id in AuthorityOf.
+	Authority   string `json:"authority,omitempty"`
+	AuthorityOf string `json:"authority_of,omitempty"`
+	// Addresses are the names that the gateway's addresses stand for.
+	Addresses []string `json:"addresses"`
+	// Flows are the latest that the witnesses had seen.
+	Flows []sighting `json:"flows"`
+	// Held says that a tripwire was holding a call.
+	Held bool `json:"held,omitempty"`
+	egress.Told
+}
+
+// place is a step that has not been followed to its end. It may not have
+// started, and may be one past its phase's last.
+type place struct {
+	Phase string `json:"phase"`
+	Step  int    `json:"step"`
+}
+
+func handoverPath(f evidence.Folder, at evidence.At) string {
+	return f.Path(evidence.HandoverDir, at.String()+".json")
+}
+
+// namedDir holds the files that the scenario names.
+func namedDir(f evidence.Folder) string { return f.Path(evidence.HandoverDir, "files") }
+
+// saveHandover goes with each machine that is kept.
+func (s *supervisor) saveHandover(at evidence.At) error {
+	g := s.gateway.Load()
+	h := handover{
+		Format: evidence.Format, Next: s.next, Entered: s.inForce == s.plan.Phases[s.next.Phase],
+		Addresses: g.Addresses(), Flows: s.sightings.latest(), Held: s.recorder.held.Load() || s.lineage != nil && s.lineage.Held && !s.woken,
+		Told: s.plan.Told(),
+	}
+	if s.plan.Trust(g.Authority()) != nil {
+		h.Authority, h.AuthorityOf = string(g.Authority()), s.authorityOf
+	}
+	err := os.Mkdir(s.folder.Path(evidence.HandoverDir), 0o755)
+	if err == nil {
+		for name, data := range s.Scenario.Named {
+			path := filepath.Join(namedDir(s.folder), name)
+			err = errors.Join(err, os.MkdirAll(filepath.Dir(path), 0o755), os.WriteFile(path, data, 0o644))
+		}
+	} else if errors.Is(err, os.ErrExist) {
+		err = nil
+	}
+	if err == nil {
+		err = evidence.WriteJSON(handoverPath(s.folder, at), h)
+	}
+	if err != nil {
+		return fmt.Errorf("store what the machine needs to go on: %w", err)
+	}
+	return nil
+}
