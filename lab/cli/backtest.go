@@ -17,12 +17,13 @@ import (
 
 func (a *app) backtestCommand() *cobra.Command {
 	var names []string
-	var stored bool
+	var stored, precision bool
 	c := &cobra.Command{
 		Use:   "backtest [PATH...]",
 		Short: "Judge stored runs again, and list the findings gained and lost",
 		Long: "Judge stored runs by today's pack, their scenarios' rules and any given, and list the findings\n" +
-			"gained and lost. A given rule replaces one with the same id.\n" + rulePathHelp + "\n" + runHelp,
+			"gained and lost. A given rule replaces one with the same id. Where runs have verdicts, also give\n" +
+			"each rule's precision against them.\n" + rulePathHelp + "\n" + runHelp,
 		RunE: func(c *cobra.Command, paths []string) error {
 			options, err := backtestOptions(paths)
 			if err != nil {
@@ -50,7 +51,7 @@ func (a *app) backtestCommand() *cobra.Command {
 					return c.Context().Err()
 				}
 			}
-			if err := a.printReports(reports); err != nil {
+			if err := a.printBacktest(reports, precision); err != nil {
 				return err
 			}
 			if slices.ContainsFunc(reports, func(r backtest.Report) bool { return r.Error != "" }) {
@@ -61,6 +62,7 @@ func (a *app) backtestCommand() *cobra.Command {
 	}
 	c.Flags().StringArrayVar(&names, "run", nil, "judge only `RUN`; may be repeated")
 	c.Flags().BoolVar(&stored, "stored", false, "start from the pack that each run was stored with")
+	c.Flags().BoolVar(&precision, "precision", false, "print only each rule's precision against the verdicts")
 	return a.withJSON(c)
 }
 
@@ -87,13 +89,12 @@ func checkFiles(o backtest.Options) (err error) {
 
 // pickRuns returns the named runs, or all if none is named.
 func (a *app) pickRuns(ctx context.Context, names []string) ([]evidence.Folder, error) {
-	all, err := a.listRuns(ctx)
-	if err != nil || len(names) == 0 {
-		return all, err
+	if len(names) == 0 {
+		return a.listRuns(ctx)
 	}
 	var picked []evidence.Folder
 	for _, name := range names {
-		run, err := evidence.Find(all, name)
+		run, err := a.findRun(ctx, name)
 		if err != nil {
 			return nil, err
 		}
@@ -104,15 +105,46 @@ func (a *app) pickRuns(ctx context.Context, names []string) ([]evidence.Folder, 
 	return picked, nil
 }
 
-func (a *app) printReports(reports []backtest.Report) error {
-	if a.json {
+func (a *app) printBacktest(reports []backtest.Report, onlyPrecision bool) error {
+	if a.json && !onlyPrecision {
 		return a.printJSON(reports)
 	}
+	for _, r := range reports {
+		if r.Error != "" {
+			fmt.Fprintln(a.stderr, event.Printable(fmt.Sprintf("amberlab: judge run %s: %s", r.Run, r.Error)))
+		}
+	}
+	precisions := backtest.Precisions(reports)
+	if a.json {
+		return a.printJSON(precisions)
+	}
+	if !onlyPrecision {
+		err := a.printReports(reports)
+		precisions = slices.DeleteFunc(precisions, func(p *backtest.Precision) bool { return p.Precision == nil && p.LabFault+p.Missed == 0 })
+		if err != nil || len(precisions) == 0 {
+			return err
+		}
+		fmt.Fprintln(a.stdout)
+	}
+	rows := [][]string{{"RULE", "PRECISION", "REAL", "FALSE ALARM", "BY THE TASK", "LAB FAULT", "UNJUDGED", "MISSED"}}
+	for _, p := range precisions {
+		row := []string{p.Rule, "none"}
+		if p.Precision != nil {
+			row[1] = fmt.Sprintf("%.2f", *p.Precision)
+		}
+		for _, count := range []int{p.Real, p.FalseAlarm, p.ByTask, p.LabFault, p.Unjudged, p.Missed} {
+			row = append(row, strconv.Itoa(count))
+		}
+		rows = append(rows, row)
+	}
+	return a.printTable(rows)
+}
+
+func (a *app) printReports(reports []backtest.Report) error {
 	rows := [][]string{{"RUN", "CHANGE", "RULE", "ACTION", "EVENT", "MESSAGE"}}
 	var judged, gained, lost, kept int
 	for _, r := range reports {
 		if r.Error != "" {
-			fmt.Fprintln(a.stderr, event.Printable(fmt.Sprintf("amberlab: judge run %s: %s", r.Run, r.Error)))
 			continue
 		}
 		for _, rule := range r.Unarmed {

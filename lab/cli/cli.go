@@ -46,6 +46,8 @@ type app struct {
 	parsed bool
 	// bundles are those that have been unpacked for this command.
 	bundles bundles
+	// opened holds the runs that findRun has given.
+	opened []evidence.Folder
 }
 
 // Main runs the command and returns its exit code.
@@ -74,10 +76,13 @@ func Main(args []string) int {
 	if code, ok := errors.AsType[exitCode](err); ok {
 		return int(code)
 	}
+	if errors.Is(err, syscall.EPIPE) && len(a.bundles.scratch) > 0 {
+		return 128 + int(syscall.SIGPIPE) // as it would have ended with nothing to clean up
+	}
 	if ctx.Err() != nil {
 		err = fmt.Errorf("interrupted: %w", err)
 	}
-	fmt.Fprintln(a.stderr, "amberlab:", event.PrintableLines(a.home.Explain(err).Error()))
+	fmt.Fprintln(a.stderr, "amberlab:", event.PrintableLines(a.explain(err).Error()))
 	if !a.parsed {
 		fmt.Fprintf(a.stderr, "Usage: %s\nSee `%s --help`.\n", command.UseLine(), command.CommandPath())
 	}
@@ -109,6 +114,8 @@ func (a *app) root() *cobra.Command {
 	}
 	root.AddCommand(a.hostCommands()...)
 	root.AddCommand(a.runsCommand(), a.showCommand(), a.rulesCommand(), a.replayCommand())
+	root.AddCommand(a.triageCommand(), a.verifyCommand(), a.exportCommand(), a.keyCommand())
+	a.bundles.addFlag(root)
 	return root
 }
 

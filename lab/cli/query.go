@@ -10,6 +10,8 @@ import (
 
 	"amberlab/lab/home"
 	"amberlab/monitor/index"
+	"amberlab/replay/evidence"
+	"amberlab/replay/triage"
 )
 
 const indexerName = "indexer"
@@ -18,8 +20,16 @@ func (a *app) index() (index.Config, error) {
 	program, err := os.Executable()
 	return index.Config{
 		Runs: a.home.Runs(), Dir: a.home.Index(), Engine: a.home.Engine(),
-		Command: []string{program, indexerName, string(a.home)},
+		Command: []string{program, indexerName, string(a.home)}, Verdicts: indexedVerdicts,
 	}, err
+}
+
+func indexedVerdicts(folder string) (rows []index.Verdict, err error) {
+	all, err := triage.History(evidence.Folder(folder))
+	for _, v := range all {
+		rows = append(rows, index.Verdict{Rule: v.Rule, MatchSeq: v.MatchSeq, Verdict: v.Verdict, Who: v.Who, Why: v.Why, Key: string(v.Key), Time: v.Time.UTC()})
+	}
+	return rows, err
 }
 
 func (a *app) queryCommand() *cobra.Command {
@@ -27,7 +37,7 @@ func (a *app) queryCommand() *cobra.Command {
 	var header bool
 	c := &cobra.Command{
 		Use:     "query SQL",
-		Short:   "Run read-only SQL on the tables events, findings and runs",
+		Short:   "Run read-only SQL on the tables events, findings, runs and verdicts",
 		Example: `  amberlab query "SELECT kind, count() FROM events GROUP BY kind"`,
 		Args:    cobra.ExactArgs(1),
 		RunE: func(c *cobra.Command, args []string) error {

@@ -2,9 +2,11 @@ package cli
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"maps"
 	"os"
+	"path/filepath"
 	"slices"
 	"strconv"
 	"strings"
@@ -16,6 +18,7 @@ import (
 
 	"amberlab/monitor/event"
 	"amberlab/replay/evidence"
+	"amberlab/replay/triage"
 )
 
 // listRuns returns the runs, having sealed any whose supervisor died.
@@ -82,6 +85,7 @@ func (a *app) showCommand() *cobra.Command {
 			if err != nil {
 				return err
 			}
+			result.Evidence = a.bundles.shown(string(folder))
 			return a.printResult(result, true)
 		},
 	})
@@ -146,14 +150,37 @@ func (a *app) printResult(r *evidence.Result, withOutput bool) error {
 		outcome += ": " + r.Reason
 	}
 	rows = append(rows, []string{"outcome", outcome}, []string{"score", scoreText(r)}, []string{"evidence", r.Evidence})
-	if !withOutput {
-		rows = append(rows, []string{"next", self() + " show " + r.ID})
+	if r.Recovered {
+		rows = append(rows, []string{"recovered", "its supervisor died, and it was sealed up to its last whole record"})
 	}
-	rows = append(rows, []string{"next", self() + " replay timeline " + r.ID})
+	if len(a.opened) == 1 {
+		rows = append(rows, a.afterwordRows(a.opened[0])...)
+	}
+	name := r.ID
+	if filepath.Dir(r.Evidence) != a.home.Runs() {
+		name = r.Evidence
+	}
+	if !withOutput {
+		rows = append(rows, []string{"next", self() + " show " + name})
+	}
+	rows = append(rows, []string{"next", self() + " replay timeline " + name})
 	if r.Outcome == event.OutcomeFrozen {
-		rows = append(rows, []string{"next", self() + " replay exec " + r.ID + " -- ps -fH -N --ppid 2 -p 2"})
+		rows = append(rows, []string{"next", self() + " replay exec " + name + " -- ps -fH -N --ppid 2 -p 2"})
 	}
 	return a.printTable(rows)
+}
+
+// afterwordRows tell what was done with a run after its seal.
+func (a *app) afterwordRows(run evidence.Folder) (rows [][]string) {
+	verdicts, err1 := triage.History(run)
+	withheld, err2 := run.Withheld()
+	if err := errors.Join(err1, err2); err != nil {
+		fmt.Fprintln(a.stderr, "warning:", event.Printable(err.Error()))
+	}
+	for _, v := range verdicts {
+		rows = append(rows, []string{"verdict", v.Rule + ": " + verdictText(v)})
+	}
+	return append(rows, withheldRows(withheld)...)
 }
 
 func (a *app) printStep(step *evidence.Step, setup, scorer bool) {

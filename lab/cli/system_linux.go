@@ -17,7 +17,7 @@ import (
 func (a *app) hostCommands() []*cobra.Command {
 	return []*cobra.Command{
 		a.setupCommand(), a.doctorCommand(), a.templateCommand(), a.runCommand(), a.testCommand(), a.freezeCommand(), a.releaseCommand(),
-		a.queryCommand(), a.indexerCommand(),
+		a.queryCommand(), a.indexerCommand(), a.importCommand(), a.gcCommand(),
 	}
 }
 

@@ -71,7 +71,7 @@ func (a *app) templateList() *cobra.Command {
 		Short: "List the built templates",
 		Args:  cobra.NoArgs,
 		RunE: func(*cobra.Command, []string) error {
-			all, err := template.List(a.home)
+			all, err := template.All(a.home)
 			switch {
 			case err != nil:
 				return err

@@ -41,6 +41,15 @@ func (h Home) NewScratch(ctx context.Context, purpose string) (*Work, error) {
 	return h.NewWork(ctx, purpose+"-"+strings.ToLower(rand.Text()[:10]))
 }
 
+// Working reports whether the job of the given name is alive.
+func (h Home) Working(name string) bool {
+	lock, err := TryLock(filepath.Join(h.work(), name), unix.LOCK_SH)
+	if err == nil {
+		_ = lock.Close()
+	}
+	return errors.Is(err, ErrLocked)
+}
+
 // Machine is the folder for the job's VM to make.
 func (w *Work) Machine() string { return filepath.Join(w.Dir, "vm") }
 

@@ -75,6 +75,9 @@ type Template struct {
 	// Files has the sparse.Hash of each file, and ID is the hash of that.
 	Files map[string]string `json:"files"`
 
+	// Imported marks one that came in a bundle. It has no Key.
+	Imported bool `json:"imported,omitempty"`
+
 	Dir string `json:"-"`
 }
 
@@ -110,18 +113,20 @@ func (t *Template) verify() error {
 			return fmt.Errorf("%s has changed since the template was built (copy it again from a backup)", t.path(name))
 		}
 	}
-	return nil
+	return t.fits()
 }
 
-// List returns the templates in a home, oldest first.
-func List(h home.Home) ([]*Template, error) {
-	entries, err := os.ReadDir(h.Templates())
+// List returns the templates that were built in a home, oldest first.
+func List(h home.Home) ([]*Template, error) { return list(h.Templates()) }
+
+func list(dir string) ([]*Template, error) {
+	entries, err := os.ReadDir(dir)
 	if err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return nil, err
 	}
 	all := []*Template{}
 	for _, entry := range entries {
-		t := &Template{Dir: filepath.Join(h.Templates(), entry.Name())}
+		t := &Template{Dir: filepath.Join(dir, entry.Name())}
 		if err := evidence.ReadJSON(t.path(manifestFile), format, t); err == nil {
 			all = append(all, t)
 		} else if entry.IsDir() && !errors.Is(err, fs.ErrNotExist) {
@@ -132,25 +137,23 @@ func List(h home.Home) ([]*Template, error) {
 	return all, nil
 }
 
-// Of returns the template that a machine was restored from, checked against its
-// id, from the first of the homes that has it.
-func Of(machine evidence.Machine, homes ...home.Home) (*Template, error) {
-	var h home.Home
-	for _, h = range homes {
-		t, err := find(h, func(t *Template) bool { return t.ID == machine.TemplateID })
-		switch {
-		case err != nil:
-			return nil, err
-		case t == nil:
-			continue
-		case t.GuestKernel != machine.GuestKernel:
-			return nil, fmt.Errorf("the snapshot's guest kernel is %q and its template's is %q", machine.GuestKernel, t.GuestKernel)
-		}
-		// The id covers only the files. The rest is taken from the sealed record.
-		t.Shape, t.VMM = Shape{CPUs: machine.CPUs, Memory: machine.Memory, Disk: machine.Disk}, machine.VMM
-		return t, t.verify()
+// Of returns the template that a machine was restored from, checked against its id.
+func Of(machine evidence.Machine, h home.Home) (*Template, error) {
+	all, err := All(h)
+	if err != nil {
+		return nil, err
 	}
-	return nil, fmt.Errorf("its template %.12s is not in %s (export the run with its template on the host that made it, and import that)", machine.TemplateID, h.Templates())
+	i := slices.IndexFunc(all, func(t *Template) bool { return t.ID == machine.TemplateID })
+	if i < 0 {
+		return nil, fmt.Errorf("its template %.12s is not in %s (export the run with its template on the host that made it, and import that)", machine.TemplateID, h.Templates())
+	}
+	t := all[i]
+	if t.GuestKernel != machine.GuestKernel && !t.Imported {
+		return nil, fmt.Errorf("the snapshot's guest kernel is %q and its template's is %q", machine.GuestKernel, t.GuestKernel)
+	}
+	// The id covers only the files. The rest is taken from the sealed record.
+	t.Shape, t.VMM, t.GuestKernel = shapeOf(machine), machine.VMM, machine.GuestKernel
+	return t, t.verify()
 }
 
 func find(h home.Home, match func(*Template) bool) (*Template, error) {

@@ -7,7 +7,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"io/fs"
 	"os"
 	"slices"
 	"strings"
@@ -48,19 +47,49 @@ func (o Origins) Origin(machine evidence.Machine) (restore.Base, vmm.Snapshot, e
 
 // On returns what restoring needs, with the home's own copy of the template's VMM.
 func (t *Template) On(h home.Home) (restore.Base, vmm.Snapshot, error) {
+	if err := t.findVMM(h); err != nil {
+		return restore.Base{}, vmm.Snapshot{}, err
+	}
 	driver, err := drivers.Kept(h, t.VMM)
 	return t.Base(driver), t.Snapshot(), err
 }
 
+// findVMM has the home keep this host's installed VMM, if an imported template
+// needs one that it lacks, and says how the two differ. A bundle brings no VMM.
+func (t *Template) findVMM(h home.Home) error {
+	if _, err := h.VMMs().Files(t.VMM.SHA256); err == nil || !t.Imported || !slices.Contains(drivers.Names, t.VMM.Name) {
+		return nil
+	}
+	installed, err := drivers.Open(h, t.VMM.Name)
+	if err != nil {
+		return err
+	}
+	if id := installed.Identity(); id.SHA256 != t.VMM.SHA256 {
+		return fmt.Errorf("it was made by %s %s with sha256 %.12s, and this host's is %s with sha256 %.12s (install that same build here: no VMM is taken from a bundle)",
+			t.VMM.Name, t.VMM.Version, t.VMM.SHA256, id.Version, id.SHA256)
+	}
+	return nil
+}
+
+// InUse reports whether a live run holds the template.
+func (t *Template) InUse() bool {
+	lock, err := home.TryLock(t.Dir, unix.LOCK_EX)
+	if err == nil {
+		_ = lock.Close()
+	}
+	return errors.Is(err, home.ErrLocked)
+}
+
 // Match returns the templates that a name, or the start of an id, picks.
 func Match(h home.Home, name string) ([]*Template, error) {
-	all, err := List(h)
+	all, err := All(h)
 	return slices.DeleteFunc(all, func(t *Template) bool {
 		return t.Name != name && (len(name) < 4 || !strings.HasPrefix(t.ID, name))
 	}), err
 }
 
-// FrozenRuns returns the ids of the frozen runs that need each template, by its ID.
+// FrozenRuns returns the ids of the runs that need each template, by its ID: those
+// with a snapshot or a checkpoint.
 func FrozenRuns(h home.Home) (map[string][]string, error) {
 	runs, err := evidence.List(h.Runs())
 	if err != nil {
@@ -68,10 +97,10 @@ func FrozenRuns(h home.Home) (map[string][]string, error) {
 	}
 	needs := map[string][]string{}
 	for _, run := range runs {
-		if s, err := run.Snapshot(); err == nil {
-			needs[s.Machine.TemplateID] = append(needs[s.Machine.TemplateID], run.ID())
-		} else if !errors.Is(err, fs.ErrNotExist) {
+		if machine, err := run.KeptMachine(); err != nil {
 			return nil, err
+		} else if machine != nil {
+			needs[machine.TemplateID] = append(needs[machine.TemplateID], run.ID())
 		}
 	}
 	return needs, nil
@@ -104,7 +133,9 @@ func Remove(ctx context.Context, h home.Home, t *Template, force bool) error {
 	if err := errors.Join(os.Remove(t.path(manifestFile)), os.RemoveAll(t.Dir)); err != nil {
 		return err
 	}
-	if other, err := find(h, func(o *Template) bool { return o.VMM.SHA256 == t.VMM.SHA256 }); other != nil || err != nil {
+	others, err := All(h)
+	// What an imported template says of its VMM is no reason to remove one.
+	if err != nil || t.Imported || slices.ContainsFunc(others, func(o *Template) bool { return o.VMM.SHA256 == t.VMM.SHA256 }) {
 		return err
 	}
 	return drivers.Forget(h, t.VMM)

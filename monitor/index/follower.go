@@ -24,8 +24,9 @@ const manifestName = "manifest.json"
 // follower copies what is new in the journals to the store. It is not safe for
 // concurrent use.
 type follower struct {
-	dir   string
-	store store
+	dir      string
+	store    store
+	verdicts verdicts
 
 	// runs is nil whenever it may disagree with the store.
 	runs map[string]*run
@@ -47,7 +48,8 @@ type run struct {
 	problem error
 	// damaged is the journal as it was when found damaged. It is read again
 	// only when it changes, as it does when restored from a backup.
-	damaged fs.FileInfo
+	damaged     fs.FileInfo
+	startedOver bool
 }
 
 // catchUp stores every event that was in a journal when it was called. Unless
@@ -74,11 +76,37 @@ func (f *follower) catchUp(ctx context.Context, thorough bool) (err error) {
 		if err := f.read(ctx, r, &b); err != nil {
 			return err
 		}
+		if err := f.startOver(ctx, r, &b); err != nil {
+			return err
+		}
 		if r.Sealed {
 			delete(f.open, id)
 		}
 	}
-	return f.flush(ctx, &b)
+	if err := f.flush(ctx, &b); err != nil || !thorough {
+		return err
+	}
+	return f.verdicts.catchUp(f.dir, f.store.db)
+}
+
+// startOver forgets a run that was indexed further than recovery left its journal.
+func (f *follower) startOver(ctx context.Context, r *run, b *batch) error {
+	if !errors.Is(r.problem, journal.ErrDamaged) || r.startedOver {
+		return nil
+	}
+	for _, name := range []string{manifestName, journal.DamagedName} {
+		if _, err := os.Stat(filepath.Join(r.folder, name)); err != nil {
+			return nil //nolint:nilerr // it has not been recovered, so its problem stands
+		}
+	}
+	if err := f.flush(ctx, b); err != nil {
+		return err
+	}
+	if err := f.store.forget([]string{r.RunID}); err != nil {
+		return err
+	}
+	*r = run{stored: stored{progressRow: progressRow{RunID: r.RunID}}, folder: r.folder, startedOver: true}
+	return f.read(ctx, r, b)
 }
 
 func (f *follower) load() error {
@@ -248,7 +276,7 @@ func (f *follower) live() bool {
 }
 
 func (f *follower) warnings() []string {
-	var lines []string
+	lines := slices.Clone(f.verdicts.problems)
 	for id, r := range f.open {
 		if r.problem != nil {
 			lines = append(lines, fmt.Sprintf("run %s is indexed only up to event %d: %v", id, r.lastEvent, r.problem))

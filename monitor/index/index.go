@@ -11,9 +11,9 @@
 // the index; and an index that is deleted or cannot be opened is rebuilt. A
 // damaged journal is indexed up to the damage, and every Query warns of it.
 //
-// The names of the tables events, findings and runs, and of their columns, are
-// a promise to users: add to them, never rename. Results, warnings and errors
-// can quote a hostile guest, so escape them before they reach a terminal.
+// The names of the tables events, findings, runs and verdicts, and of their
+// columns, are a promise to users: add to them, never rename. Results, warnings
+// and errors can quote a hostile guest, so escape them before they reach a terminal.
 package index
 
 import "io"
@@ -29,6 +29,8 @@ type Config struct {
 	// Command is the argv of a process that calls Serve with this Config, and
 	// that prints the error and exits with a status other than 0 if it fails.
 	Command []string
+	// Verdicts, if not nil, gives Serve the checked verdicts in a run's folder, oldest first.
+	Verdicts func(folder string) ([]Verdict, error)
 	// Warnings, if not nil, gets a line from Query for each journal that could
 	// not be indexed in full.
 	Warnings io.Writer

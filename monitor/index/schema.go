@@ -123,6 +123,24 @@ var migrations = [][]string{{
 	SELECT run_id AS id, run_id, scenario, template, vmm, labels, started, ended, outcome, reason, score, observe,
 		parent, parent_seal, parent_step, link, lifted
 	FROM _progress FINAL`,
+}, {
+	// Every change stores all the verdicts again, as a new generation.
+	`CREATE TABLE IF NOT EXISTS _verdicts (
+		generation Int64,
+		run_id     String,
+		number     UInt32,
+		ts         DateTime64(9, 'UTC'),
+		rule       String,
+		match_seq  UInt64,
+		verdict    String,
+		who        String,
+		why        String,
+		key        String,
+		standing   Bool
+	) ENGINE = MergeTree ORDER BY (run_id, number)` + durable,
+	`CREATE VIEW IF NOT EXISTS verdicts AS
+	SELECT run_id, number, ts, rule, match_seq, verdict, who, why, key, standing
+	FROM _verdicts WHERE generation = (SELECT max(generation) FROM _verdicts)`,
 }}
 
 // durable puts a part on disk before it counts as stored. Parts that have been

@@ -75,7 +75,7 @@ func serve(ctx context.Context, c Config) error {
 	defer stop()
 	s := &server{
 		dir: c.Dir, engine: db, stop: stop,
-		follower: &follower{dir: c.Runs, store: store{db}},
+		follower: &follower{dir: c.Runs, store: store{db}, verdicts: verdicts{read: c.Verdicts}},
 		waiting:  make(chan chan<- reply),
 	}
 	s.handlers.Go(func() { s.accept(ctx, listener) })

@@ -8,6 +8,7 @@ package backtest
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"maps"
 	"slices"
@@ -16,6 +17,7 @@ import (
 	"amberlab/monitor/event"
 	"amberlab/replay/evidence"
 	"amberlab/replay/timeline"
+	"amberlab/replay/triage"
 )
 
 // File is a rule file to try.
@@ -35,6 +37,8 @@ type Report struct {
 	// Unarmed has the rules whose tripwires the run did not arm. Its record cannot
 	// say what they would have caught, so their findings are in neither list.
 	Unarmed []string `json:"unarmed,omitempty"`
+	// Judgements has each rule that fires or has a verdict.
+	Judgements []Judgement `json:"judgements"`
 	// Error says why the run could not be judged. The lists are then empty.
 	Error string `json:"error,omitempty"`
 }
@@ -50,9 +54,12 @@ type Options struct {
 
 // Run judges a sealed run again.
 func Run(ctx context.Context, run evidence.Folder, o Options) Report {
-	report := Report{Run: run.ID(), Gained: []event.Finding{}, Lost: []event.Finding{}}
+	report := Report{Run: run.ID(), Gained: []event.Finding{}, Lost: []event.Finding{}, Judgements: []Judgement{}}
 	rules, err := o.rules(run)
-	if err == nil {
+	if w, _ := run.Withheld(); w != nil && w.Events > 0 {
+		err = errors.New("fields of its events were withheld, so no rule can judge them")
+	}
+	if err = run.Explain(err); err == nil {
 		report.Unarmed, err = unarmed(run, rules)
 	}
 	if err == nil {
@@ -126,6 +133,12 @@ func (r *Report) compare(ctx context.Context, run evidence.Folder, rules *classi
 	}
 	unknown := func(f event.Finding) bool { return slices.Contains(r.Unarmed, f.Rule) }
 	again, live.Findings = slices.DeleteFunc(again, unknown), slices.DeleteFunc(live.Findings, unknown)
+	standing, err := triage.Standing(run)
+	if err != nil {
+		return err
+	}
+	maps.DeleteFunc(standing, func(rule string, _ triage.Verdict) bool { return slices.Contains(r.Unarmed, rule) })
+	r.Judgements = judge(again, standing)
 	r.Gained, r.Lost = without(again, live.Findings), without(live.Findings, again)
 	r.Kept = len(live.Findings) - len(r.Lost)
 	return nil

@@ -97,12 +97,12 @@ func (f Folder) addAnnex(key *Key, a *Annex, fill func(dir string) error) (err e
 		return fmt.Errorf("%s and its signature are the annex's own files", annexFile)
 	}
 
-	lock, err := os.Open(string(f))
+	lock, err := f.lock()
 	if err != nil {
 		return err
 	}
 	defer lock.Close()
-	if err := errors.Join(unix.Flock(int(lock.Fd()), unix.LOCK_EX), os.MkdirAll(f.Path(AnnexDir), 0o755)); err != nil {
+	if err := os.MkdirAll(f.Path(AnnexDir), 0o755); err != nil {
 		return err
 	}
 	all, err := f.Annexes("")

@@ -41,9 +41,10 @@ const (
 	// FilesDir holds the files that the scenario names beside itself.
 	FilesDir = "files"
 	// DamagedFile holds what recovery cut from a damaged journal.
-	DamagedFile  = journal.DamagedName
-	WithheldFile = "withheld.json"
-	AnnexDir     = "annexes"
+	DamagedFile           = journal.DamagedName
+	WithheldFile          = "withheld.json"
+	WithheldSignatureFile = "withheld.sig"
+	AnnexDir              = "annexes"
 )
 
 // Folder is the path of one run's evidence.

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"io/fs"
 	"os"
+	"slices"
 	"strings"
 
 	"amberlab/monitor/event"
@@ -52,6 +53,11 @@ func (f Fault) String() string {
 	return fmt.Sprintf("%s %s %s (%s)", subject, verb, f.Problem, f.Detail)
 }
 
+const notPlainDetail = "it is not a plain file"
+
+// ErrNotPlain marks evidence with a link, a pipe or a device in it, which is not safe to read.
+var ErrNotPlain = errors.New("such a folder is not read")
+
 func (f Folder) mismatch(faults []Fault) error {
 	const most = 10
 	var lines []string
@@ -61,7 +67,11 @@ func (f Folder) mismatch(faults []Fault) error {
 	if len(faults) > most {
 		lines = append(lines, fmt.Sprintf("and %d more", len(faults)-most))
 	}
-	return fmt.Errorf("the evidence in %s does not match its seal: %s", f, event.Printable(strings.Join(lines, ", ")))
+	err := fmt.Errorf("the evidence in %s does not match its seal: %s", f, event.Printable(strings.Join(lines, ", ")))
+	if slices.ContainsFunc(faults, func(f Fault) bool { return f.Detail == notPlainDetail }) {
+		return fmt.Errorf("%w; %w", err, ErrNotPlain)
+	}
+	return err
 }
 
 // readSigned reads the JSON file of the given name into v, of which key is a
@@ -69,7 +79,7 @@ func (f Folder) mismatch(faults []Fault) error {
 func (f Folder) readSigned(name string, why purpose, v any, key *PublicKey) ([]byte, *Fault, error) {
 	for _, name := range []string{name, signaturePath(name)} {
 		if info, err := os.Lstat(f.Path(name)); err == nil && !info.Mode().IsRegular() {
-			return nil, &Fault{File: name, Problem: Changed, Detail: "it is not a plain file"}, nil
+			return nil, &Fault{File: name, Problem: Changed, Detail: notPlainDetail}, nil
 		}
 	}
 	data, err := os.ReadFile(f.Path(name))

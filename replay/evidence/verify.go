@@ -182,7 +182,7 @@ func (c *checker) checkFiles() error {
 		case found == "":
 			c.Faults = append(c.Faults, Fault{File: name, Problem: Missing})
 		case found == notPlain:
-			c.Faults = append(c.Faults, Fault{File: name, Problem: Changed, Detail: "it is not a plain file"})
+			c.Faults = append(c.Faults, Fault{File: name, Problem: Changed, Detail: notPlainDetail})
 		case name == JournalFile && (reduced || found != want):
 			if err := c.checkJournal(reduced, found == want); err != nil {
 				return err
@@ -195,8 +195,12 @@ func (c *checker) checkFiles() error {
 			c.Files++
 		}
 	}
-	for name := range c.found {
-		c.Faults = append(c.Faults, Fault{File: name, Problem: Added})
+	for name, hash := range c.found {
+		fault := Fault{File: name, Problem: Added}
+		if hash == notPlain {
+			fault.Detail = notPlainDetail
+		}
+		c.Faults = append(c.Faults, fault)
 	}
 	return nil
 }

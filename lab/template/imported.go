@@ -1,0 +1,104 @@
+package template
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"amberlab/lab/home"
+	"amberlab/replay/evidence"
+)
+
+// importedName is both the name of each template that came in a bundle and the
+// folder that they are kept in. List does not look there, so no new run can get one.
+const importedName = "imported"
+
+// maxCPUs is far above what a scenario can ask for.
+const maxCPUs = 1024
+
+// All returns the templates that were built here, and then those that were imported.
+func All(h home.Home) ([]*Template, error) {
+	built, err := List(h)
+	if err != nil {
+		return nil, err
+	}
+	imported, err := list(filepath.Join(h.Templates(), importedName))
+	return append(built, imported...), err
+}
+
+// Paths leads from the name of each of the template's files to where it is.
+func (t *Template) Paths() map[string]string {
+	paths := map[string]string{manifestFile: t.path(manifestFile)}
+	for _, name := range files {
+		paths[name] = t.path(name)
+	}
+	return paths
+}
+
+// Unpacked checks that a folder from a bundle is the template of a machine. It
+// believes the folder only as far as the machine's TemplateID covers it.
+func Unpacked(dir string, machine evidence.Machine) (*Template, error) {
+	var claimed Template
+	if err := evidence.ReadJSON(filepath.Join(dir, manifestFile), format, &claimed); err != nil {
+		return nil, err
+	}
+	t := &Template{
+		Format: format, Name: importedName, ID: machine.TemplateID, Created: time.Now().UTC(), Imported: true,
+		Shape: shapeOf(machine), VMM: machine.VMM, GuestKernel: machine.GuestKernel, Files: claimed.Files, Dir: dir,
+	}
+	if err := t.verify(); err != nil {
+		return nil, err
+	}
+	entries, err := os.ReadDir(dir)
+	for _, entry := range entries {
+		if t.Paths()[entry.Name()] == "" {
+			return nil, fmt.Errorf("%s is no part of a template", t.path(entry.Name()))
+		}
+	}
+	return t, err
+}
+
+func shapeOf(machine evidence.Machine) Shape {
+	return Shape{CPUs: machine.CPUs, Memory: machine.Memory, Disk: machine.Disk}
+}
+
+// fits refuses a machine that claims more than its template could have given it.
+func (t *Template) fits() error {
+	info, err := os.Stat(t.path(memoryFile))
+	if err == nil && (info.Size() != t.Memory || t.CPUs < 1 || t.CPUs > maxCPUs) {
+		err = fmt.Errorf("a machine with %d CPUs and %d bytes of RAM does not fit the template %s", t.CPUs, t.Memory, t.ShortID())
+	}
+	return err
+}
+
+// Adopt moves an Unpacked template into a home on the same file system, unless
+// that has it whole already. It calls use while nothing can remove the template.
+func (t *Template) Adopt(ctx context.Context, h home.Home, use func() error) error {
+	lock, err := home.Lock(ctx, h.Templates(), unix.LOCK_EX)
+	if err != nil {
+		return err
+	}
+	defer lock.Close()
+	if _, err := Of(t.Machine(), h); err == nil {
+		return use()
+	}
+	errs := []error{evidence.WriteJSON(t.path(manifestFile), t)}
+	for _, name := range files {
+		errs = append(errs, evidence.Protect(t.path(name)))
+	}
+	// verify has shown the id to be a hash.
+	final := filepath.Join(h.Templates(), importedName, t.ID)
+	if err := errors.Join(append(errs, os.MkdirAll(filepath.Dir(final), 0o755), os.RemoveAll(final))...); err != nil {
+		return err
+	}
+	if err := os.Rename(t.Dir, final); err != nil {
+		return err
+	}
+	t.Dir = final
+	return use()
+}

@@ -1,0 +1,168 @@
+package withhold
+
+import (
+	"io"
+	"maps"
+	"math/big"
+	"os"
+	"reflect"
+	"slices"
+	"strings"
+	"sync"
+
+	"amberlab/monitor/event"
+	"amberlab/monitor/journal"
+	"amberlab/replay/evidence"
+)
+
+// Mark stands where a value was withheld.
+const Mark = "[withheld]"
+
+// The fields that lie deeper in an event.
+const (
+	messageField = "message"
+	labelsField  = "labels"
+)
+
+// textFields gives the place in an event of each field that holds text.
+var textFields = sync.OnceValue(func() map[string]int {
+	fields := map[string]int{}
+	for field := range reflect.TypeFor[event.Event]().Fields() {
+		name, _, _ := strings.Cut(field.Tag.Get("json"), ",")
+		// A step's phase gives the result its shape.
+		if (field.Type == reflect.TypeFor[string]() || field.Type == reflect.TypeFor[[]string]()) && name != "phase" {
+			fields[name] = field.Index[0]
+		}
+	}
+	return fields
+})
+
+// Fields lists the fields of events that can be withheld.
+func Fields() []string {
+	return slices.Sorted(slices.Values(slices.AppendSeq([]string{messageField, labelsField}, maps.Keys(textFields()))))
+}
+
+// editor takes fields out of a journal's events, in order.
+type editor struct {
+	*Plan
+	// changed has a bit for each event that lost something.
+	changed big.Int
+	// messages are those of findings that were withheld.
+	messages map[string]bool
+}
+
+func (d *editor) edit(e *event.Event) (changed bool) {
+	hide := func(field string, text *string) {
+		if *text != "" {
+			d.needles(field).add(*text)
+			*text, changed = Mark, true
+		}
+	}
+	fields := d.Withheld.Fields
+	for _, field := range fields {
+		index, flat := textFields()[field]
+		if !flat {
+			continue
+		}
+		switch value := reflect.ValueOf(e).Elem().Field(index).Addr().Interface().(type) {
+		case *string:
+			hide(field, value)
+		case *[]string:
+			for i := range *value {
+				hide(field, &(*value)[i])
+			}
+			*value = slices.Compact(*value)
+		}
+	}
+	if slices.Contains(fields, "comm") {
+		for i := range e.Ancestry {
+			hide("comm", &e.Ancestry[i].Comm)
+		}
+	}
+	// A message may quote any field of the events that it rests on.
+	quotes := func(seq uint64) bool { return seq < e.Seq && d.changed.Bit(int(seq)) == 1 }
+	if f := e.Finding; f != nil && (slices.Contains(fields, messageField) || slices.ContainsFunc(f.Events, quotes)) {
+		d.messages[f.Message] = true
+		hide(messageField, &f.Message)
+	}
+	if run := e.Run; run != nil {
+		for message := range d.messages {
+			if message != "" && strings.Contains(run.Reason, message) {
+				hide(messageField, &run.Reason)
+			}
+		}
+		if slices.Contains(fields, labelsField) {
+			for _, value := range run.Labels {
+				d.needles(labelsField).add(value)
+			}
+			run.Labels, changed = nil, changed || len(run.Labels) > 0
+		}
+	}
+	if changed {
+		d.changed.SetBit(&d.changed, int(e.Seq), 1)
+	}
+	return changed
+}
+
+// reduceRecord takes fields out of the journal, and those and the steps' output
+// out of the result and the transcript.
+func (p *Plan) reduceRecord() error {
+	if len(p.Withheld.Fields) == 0 && !p.withholds(Output) {
+		return nil
+	}
+	result, err := p.run.Result()
+	if err != nil {
+		return err
+	}
+	if len(p.Withheld.Fields) > 0 {
+		told, err := p.reduceJournal()
+		if err != nil {
+			return err
+		}
+		result.Reason, result.Labels, result.Findings, result.Warnings, result.Unseen = told.Reason, told.Labels, told.Findings, told.Warnings, told.Unseen
+	}
+	for _, step := range result.AllSteps() {
+		if slices.Contains(p.Withheld.Fields, "command") {
+			step.Command = Mark
+		}
+		for _, text := range []*string{&step.Stdout, &step.Stderr} {
+			if p.withholds(Output) && *text != "" {
+				p.needles(Output).add(*text)
+				*text = Mark
+			}
+		}
+	}
+	if err := p.scratch.SaveResult(result); err != nil {
+		return err
+	}
+	if err := p.replace(evidence.ResultFile); err != nil {
+		return err
+	}
+	return p.replace(evidence.TranscriptFile)
+}
+
+// reduceJournal returns the result as the reduced journal tells it.
+func (p *Plan) reduceJournal() (*evidence.Result, error) {
+	p.remove(evidence.DamagedFile) // it may hold any field, and cannot be read to tell
+	from, err := os.Open(p.run.Path(evidence.JournalFile))
+	if err != nil {
+		return nil, err
+	}
+	defer from.Close()
+	d, told := &editor{Plan: p, messages: map[string]bool{}}, evidence.NewResult(p.run)
+	err = p.reduce(evidence.JournalFile, func(to io.Writer) (err error) {
+		p.Withheld.Events, err = journal.Withhold(to, from, func(e *event.Event) bool {
+			defer told.Add(e)
+			return d.edit(e)
+		})
+		return err
+	})
+	if err != nil {
+		return nil, err
+	}
+	info, err := os.Stat(p.Files[evidence.JournalFile])
+	if err == nil {
+		p.Withheld.JournalSize = info.Size()
+	}
+	return told, err
+}
