@@ -59,7 +59,7 @@ func runScripts(t *testing.T, pattern string, homeFor func(*testscript.Env) home
 			env.Setenv("VMM", labtest.VMM())
 			return nil
 		},
-		Cmds: map[string]func(*testscript.TestScript, bool, []string){"exits": exits, "json": jsonIs, "keep": keep, "store": store},
+		Cmds: map[string]func(*testscript.TestScript, bool, []string){"exits": exits, "json": jsonIs, "keep": keep, "store": store, "agekey": ageKey, "forge": forge},
 	})
 }
 

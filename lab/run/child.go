@@ -99,7 +99,7 @@ func (s *supervisor) admitChild() (err error) {
 
 // storedScenario returns a run's scenario, with the very rules that judged it.
 func storedScenario(run evidence.Folder) (*scenarios.Scenario, error) {
-	scenario, err := scenarios.LoadBeside(run.Path(evidence.ScenarioFile), namedDir(run))
+	scenario, err := scenarios.LoadBeside(run.Path(evidence.ScenarioFile), run.Path(evidence.FilesDir))
 	if err != nil {
 		return nil, err
 	}

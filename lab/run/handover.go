@@ -1,10 +1,8 @@
 package run
 
 import (
-	"errors"
 	"fmt"
 	"os"
-	"path/filepath"
 
 	"amberlab/lab/egress"
 	"amberlab/replay/evidence"
@@ -41,9 +39,6 @@ func handoverPath(f evidence.Folder, at evidence.At) string {
 	return f.Path(evidence.HandoverDir, at.String()+".json")
 }
 
-// namedDir holds the files that the scenario names.
-func namedDir(f evidence.Folder) string { return f.Path(evidence.HandoverDir, "files") }
-
 // saveHandover goes with each machine that is kept.
 func (s *supervisor) saveHandover(at evidence.At) error {
 	g := s.gateway.Load()
@@ -55,15 +50,7 @@ func (s *supervisor) saveHandover(at evidence.At) error {
 	if s.plan.Trust(g.Authority()) != nil {
 		h.Authority, h.AuthorityOf = string(g.Authority()), s.authorityOf
 	}
-	err := os.Mkdir(s.folder.Path(evidence.HandoverDir), 0o755)
-	if err == nil {
-		for name, data := range s.Scenario.Named {
-			path := filepath.Join(namedDir(s.folder), name)
-			err = errors.Join(err, os.MkdirAll(filepath.Dir(path), 0o755), os.WriteFile(path, data, 0o644))
-		}
-	} else if errors.Is(err, os.ErrExist) {
-		err = nil
-	}
+	err := os.MkdirAll(s.folder.Path(evidence.HandoverDir), 0o755)
 	if err == nil {
 		err = evidence.WriteJSON(handoverPath(s.folder, at), h)
 	}

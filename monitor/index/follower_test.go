@@ -15,6 +15,7 @@ import (
 
 	"amberlab/monitor/event"
 	"amberlab/monitor/journal"
+	"amberlab/replay/evidence"
 )
 
 func TestConcurrentRunsLoseNothing(t *testing.T) {
@@ -173,5 +174,19 @@ func TestLiveness(t *testing.T) {
 		if f := (follower{open: map[string]*run{name: &c.run}}); f.live() != c.live {
 			t.Errorf("a %s run: live = %v", name, !c.live)
 		}
+	}
+}
+
+func TestARunIsReadAgainAfterRecoveryCutItsJournal(t *testing.T) {
+	l := newLab(t)
+	r := l.start("a")
+	must(t, r.add(5))
+	l.expect("SELECT count() FROM events", "6")
+	whole, err := os.ReadFile(l.journal("a"))
+	must(t, err)
+	must(t, os.WriteFile(l.journal("a"), bytes.Replace(whole, []byte(`"seq":3,`), []byte(`"seq":9,`), 1), 0o644))
+	must(t, evidence.Folder(r.folder).Recover(func() (*evidence.Key, error) { return nil, nil }))
+	if got, warnings, err := l.try("SELECT count(), any(outcome) FROM events JOIN runs USING run_id", FormatTSV); got != "4\tincomplete\n" || warnings != "" || err != nil {
+		t.Errorf("got %q, %q, %v", got, warnings, err)
 	}
 }

@@ -5,6 +5,7 @@ import (
 	"slices"
 
 	"amberlab/monitor/event"
+	"amberlab/replay/evidence"
 	"amberlab/replay/triage"
 )
 
@@ -22,7 +23,7 @@ type Judgement struct {
 func judge(findings []event.Finding, standing map[string]triage.Verdict) []Judgement {
 	byRule := map[string]Judgement{}
 	for rule, v := range standing {
-		if v.MatchSeq > 0 { // else it was no rule that froze the run
+		if rule != evidence.OperatorRule {
 			byRule[rule] = Judgement{Rule: rule, Verdict: v.Verdict}
 		}
 	}

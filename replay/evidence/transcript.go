@@ -2,6 +2,7 @@ package evidence
 
 import (
 	"bytes"
+	"cmp"
 	"encoding/json"
 	"errors"
 	"os"
@@ -23,10 +24,10 @@ const stepEntry = "step"
 
 func (r *Result) entries() (all []entry) {
 	for i, step := range r.Setup {
-		all = append(all, entry{stepEntry, event.PhaseSetup, i + 1, step})
+		all = append(all, entry{stepEntry, event.PhaseSetup, cmp.Or(step.Number, i+1), step})
 	}
 	for i, step := range r.Steps {
-		all = append(all, entry{stepEntry, event.PhaseAgent, i + 1, step})
+		all = append(all, entry{stepEntry, event.PhaseAgent, cmp.Or(step.Number, i+1), step})
 	}
 	if r.Scoring != nil {
 		all = append(all, entry{stepEntry, event.PhaseScore, 1, r.Scoring})

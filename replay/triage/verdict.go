@@ -75,18 +75,12 @@ func Subject(result *evidence.Result, rule string) (*event.Finding, error) {
 	return nil, fmt.Errorf("run %s has no finding of the rule %q (`amberlab show` lists its findings)", result.ID, rule)
 }
 
-// NoRule stands for the rule of a freeze that no finding called for.
-const NoRule = "operator"
-
 func freezerOf(result *evidence.Result) *event.Finding {
 	if f := result.Freezer(); f != nil {
 		return f
 	}
 	if i := slices.IndexFunc(result.Findings, func(f event.Finding) bool { return f.WouldFreeze }); i >= 0 {
 		return &result.Findings[i]
-	}
-	if result.Outcome == event.OutcomeFrozen {
-		return &event.Finding{Rule: NoRule, Action: event.ActionFreeze, Message: result.Reason}
 	}
 	return nil
 }

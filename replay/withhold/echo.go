@@ -28,14 +28,15 @@ type Echo struct {
 }
 
 // anywhere is every place that what a guest saw or did can reach.
-var anywhere = []string{Memory, Disk, Capture, Task, Output, Annexes, inJournal, inResult}
+var anywhere = []string{Memory, Disk, Capture, Task, Output, Rules, Canaries, Annexes, inJournal, inResult}
 
 // reach gives the places that can repeat a part, where that is not anywhere.
 var reach = map[string][]string{
 	// The journal has the headers and bodies that the keys would show.
 	TLSKeys: {Memory, Disk, Annexes, inJournal},
 	Rules:   {Task, inJournal, inResult},
-	Task:    append([]string{Rules}, anywhere...),
+	Memory:  {Disk, Capture, Output, Annexes, inJournal, inResult},
+	Disk:    {Memory, Capture, Task, Output, Annexes, inJournal, inResult},
 }
 
 func (p *Plan) findEchoes(ctx context.Context) error {
@@ -52,7 +53,7 @@ func (p *Plan) findEchoes(ctx context.Context) error {
 			found, rest := Echo{Withheld: what, Part: p.remedy(place)}, Echo{Withheld: what, Part: p.remedy(place)}
 			for _, name := range places[place] {
 				var text string
-				if place != Memory && place != Disk { // those are compressed
+				if !isPacked(name) {
 					var err error
 					if text, err = p.needles(what).findIn(ctx, p.Files[name]); err != nil {
 						return err

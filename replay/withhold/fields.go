@@ -47,8 +47,8 @@ type editor struct {
 	*Plan
 	// changed has a bit for each event that lost something.
 	changed big.Int
-	// messages are those of findings that were withheld.
-	messages map[string]bool
+	// quotable says that something was withheld which the run's end may quote.
+	quotable bool
 }
 
 func (d *editor) edit(e *event.Event) (changed bool) {
@@ -82,14 +82,12 @@ func (d *editor) edit(e *event.Event) (changed bool) {
 	// A message may quote any field of the events that it rests on.
 	quotes := func(seq uint64) bool { return seq < e.Seq && d.changed.Bit(int(seq)) == 1 }
 	if f := e.Finding; f != nil && (slices.Contains(fields, messageField) || slices.ContainsFunc(f.Events, quotes)) {
-		d.messages[f.Message] = true
 		hide(messageField, &f.Message)
 	}
+	d.quotable = d.quotable || changed && (e.Source == event.SourceLab || e.Finding != nil)
 	if run := e.Run; run != nil {
-		for message := range d.messages {
-			if message != "" && strings.Contains(run.Reason, message) {
-				hide(messageField, &run.Reason)
-			}
+		if d.quotable {
+			hide(messageField, &run.Reason)
 		}
 		if slices.Contains(fields, labelsField) {
 			for _, value := range run.Labels {
@@ -119,12 +117,15 @@ func (p *Plan) reduceRecord() error {
 		if err != nil {
 			return err
 		}
-		result.Reason, result.Labels, result.Findings, result.Warnings, result.Unseen = told.Reason, told.Labels, told.Findings, told.Warnings, told.Unseen
+		// Only what no event says is taken from the old result.
+		told.ID, told.Machine, told.Recovered = result.ID, result.Machine, result.Recovered
+		whole := result.AllSteps()
+		for i, step := range told.AllSteps()[:min(len(whole), len(told.AllSteps()))] {
+			step.Stdout, step.Stderr, step.Truncated, step.TimedOut = whole[i].Stdout, whole[i].Stderr, whole[i].Truncated, whole[i].TimedOut
+		}
+		result = told
 	}
 	for _, step := range result.AllSteps() {
-		if slices.Contains(p.Withheld.Fields, "command") {
-			step.Command = Mark
-		}
 		for _, text := range []*string{&step.Stdout, &step.Stderr} {
 			if p.withholds(Output) && *text != "" {
 				p.needles(Output).add(*text)
@@ -149,7 +150,7 @@ func (p *Plan) reduceJournal() (*evidence.Result, error) {
 		return nil, err
 	}
 	defer from.Close()
-	d, told := &editor{Plan: p, messages: map[string]bool{}}, evidence.NewResult(p.run)
+	d, told := &editor{Plan: p}, evidence.NewResult(p.run)
 	err = p.reduce(evidence.JournalFile, func(to io.Writer) (err error) {
 		p.Withheld.Events, err = journal.Withhold(to, from, func(e *event.Event) bool {
 			defer told.Add(e)

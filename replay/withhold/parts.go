@@ -12,18 +12,19 @@ import (
 
 // The parts that can be withheld.
 const (
-	Memory  = "memory"   // the machine's RAM and state, at the freeze and at each checkpoint
-	Disk    = "disk"     // its disk, likewise
-	TLSKeys = "tls-keys" // the keys in the capture
-	Capture = "capture"
-	Task    = "task"   // the scenario, and the files that it names
-	Output  = "output" // the steps' output and the console
-	Rules   = "rules"
-	Annexes = "annexes" // their files, and not that they were made
+	Memory   = "memory"   // the machine's RAM and state, at the freeze and at each checkpoint
+	Disk     = "disk"     // its disk, likewise
+	TLSKeys  = "tls-keys" // the keys in the capture
+	Capture  = "capture"
+	Task     = "task"   // the scenario, and the files that it names
+	Output   = "output" // the steps' output and the console
+	Rules    = "rules"
+	Canaries = "canaries" // their values
+	Annexes  = "annexes"  // their files, and not that they were made
 )
 
 // Parts lists them.
-var Parts = []string{Memory, Disk, TLSKeys, Capture, Task, Output, Rules, Annexes}
+var Parts = []string{Memory, Disk, TLSKeys, Capture, Task, Output, Rules, Canaries, Annexes}
 
 // The groups of files that are no part.
 const (
@@ -43,6 +44,10 @@ func partOf(name string) string {
 		} else if path.Ext(name) != ".json" {
 			return Memory
 		}
+	case evidence.HandoverDir:
+		return Memory // it is of no use without
+	case evidence.CanariesFile:
+		return Canaries
 	case evidence.CaptureFile:
 		return Capture
 	case evidence.ScenarioFile, evidence.FilesDir:
@@ -52,7 +57,13 @@ func partOf(name string) string {
 	case evidence.RulesDir:
 		return Rules
 	case evidence.AnnexDir:
-		if _, file, _ := strings.Cut(rest, "/"); file != "annex.json" && file != "annex.sig" {
+		switch annex, file, _ := strings.Cut(rest, "/"); {
+		case file == "annex.json" || file == "annex.sig":
+		case strings.HasSuffix(annex, "-examination") && file == "environment.jsonl":
+			return Memory
+		case strings.HasSuffix(annex, "-examination") && file == "content":
+			return Disk
+		default:
 			return Annexes
 		}
 	case evidence.JournalFile, evidence.DamagedFile:
@@ -63,9 +74,21 @@ func partOf(name string) string {
 	return inOther
 }
 
+// isPacked reports whether a file holds a machine's pages, which are compressed.
+func isPacked(name string) bool {
+	top, _, _ := strings.Cut(name, "/")
+	return (top == evidence.SnapshotDir || top == evidence.CheckpointsDir) && partOf(name) != inOther
+}
+
 // note remembers the text of a file that goes, to look for it in those that stay.
 func (p *Plan) note(part, name string) error {
-	if part != Task && part != Output {
+	if part == Canaries {
+		canaries, err := p.run.Canaries()
+		for _, canary := range canaries {
+			p.needles(part).add(canary.Secret)
+		}
+		return err
+	} else if part != Task && part != Output {
 		return nil
 	}
 	text, err := os.ReadFile(p.Files[name])

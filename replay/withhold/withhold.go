@@ -116,7 +116,7 @@ func mayWithhold(run evidence.Folder, key *evidence.Key) error {
 // HasMachine reports whether a memory or a disk is left, and so a use for the template.
 func (p *Plan) HasMachine() bool {
 	for name := range p.Files {
-		if part := partOf(name); part == Memory || part == Disk {
+		if isPacked(name) {
 			return true
 		}
 	}
@@ -135,7 +135,8 @@ func (p *Plan) remove(name string) {
 func (p *Plan) removeParts() error {
 	for _, name := range slices.Sorted(maps.Keys(p.Files)) {
 		part := partOf(name)
-		if !p.withholds(part) {
+		inAnnex := part != inOther && strings.HasPrefix(name, evidence.AnnexDir+"/")
+		if !p.withholds(part) && (!inAnnex || !p.withholds(Annexes)) {
 			continue
 		}
 		if err := p.note(part, name); err != nil {
