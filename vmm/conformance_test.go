@@ -42,6 +42,7 @@ func TestConformance(t *testing.T) {
 		{"first_request_after_restore_is_answered", testNetwork},
 		{"pause_stops_the_guest_and_the_channel_survives", testPause},
 		{"five_chained_restores_leave_no_gap", testChain},
+		{"goes_on_after_a_snapshot_with_no_gap", testGoesOn},
 		{"clones_share_nothing_and_change_no_file", testClones},
 		{"works_from_a_long_path", testLongPath},
 		{"is_confined", testConfinement},
@@ -164,6 +165,35 @@ func testChain(t *testing.T, lab *labtest.Lab) {
 	}
 	awaitCount(t, g)
 	for i, n := range append(numbers, counted(g)...) {
+		if n != i+1 {
+			t.Fatalf("event %d is of file %d", i+1, n)
+		}
+	}
+}
+
+func testGoesOn(t *testing.T, lab *labtest.Lab) {
+	g, ctx := startCounter(t, lab), labtest.Context(t)
+	for round := range 2 {
+		awaitCount(t, g)
+		labtest.Check(t, g.Machine.Pause(ctx))
+		// A freeze may come just after a checkpoint.
+		for range round + 1 {
+			saved, err := g.Machine.Save(ctx)
+			labtest.Check(t, err)
+			labtest.Check(t, saved.Close())
+		}
+		labtest.Check(t, g.Envd.Close())
+		<-g.Followed
+		labtest.Check(t, g.Machine.Resume(ctx))
+		delivered := g.Envd.Delivered()
+		envd, err := restore.Connect(ctx, g.Machine)
+		labtest.Check(t, err)
+		g.Envd = envd
+		g.Follow(delivered)
+		labtest.Check(t, envd.Thaw(ctx))
+	}
+	awaitCount(t, g)
+	for i, n := range counted(g) {
 		if n != i+1 {
 			t.Fatalf("event %d is of file %d", i+1, n)
 		}

@@ -93,6 +93,7 @@ func (s *supervisor) saveAndResume(step evidence.At, delivered uint64) (err erro
 
 // reconnect opens a new session, and takes up the sensor's records where the last ended.
 func (s *supervisor) reconnect(delivered uint64) (err error) {
+	_ = s.guest.Envd.Close()
 	ctx, cancel := within(s.running, setupDeadline)
 	defer cancel()
 	for range connectTries {
@@ -124,7 +125,6 @@ func (s *supervisor) follow(after uint64) {
 	s.unfollow = func() uint64 {
 		cancel()
 		<-ended
-		_ = envd.Close()
 		return envd.Delivered()
 	}
 }

@@ -81,7 +81,7 @@ type supervisor struct {
 
 	// session is locked while the guest cannot answer, and to replace guest.Envd.
 	session sync.RWMutex
-	// unfollow ends the session, and returns the number of its last record.
+	// unfollow stops taking the guest's records, and returns the number of the last.
 	unfollow func() uint64
 	series   *evidence.Series
 	// These are for a child to go on from.

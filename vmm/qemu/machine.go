@@ -25,6 +25,7 @@ type machine struct {
 	spec     vmm.Spec
 	jail     *jail.Jail
 	monitor  *monitor
+	port     port
 	diskSize int64
 	// saved has the memory and the state, from a Save until the next Resume.
 	saved atomic.Pointer[vmm.Saved]
@@ -176,19 +177,25 @@ func (m *machine) awaitStatus(ctx context.Context, query string, settled func(st
 
 func (m *machine) Dial(ctx context.Context) (io.ReadWriteCloser, error) {
 	conn, err := new(net.Dialer).DialContext(ctx, "unix", m.jail.ShortPath(controlSocket))
-	return conn, m.Explain(err)
+	if err != nil {
+		return nil, m.Explain(err)
+	}
+	return controlConn{conn, &m.port}, nil
 }
 
 func (m *machine) Pause(ctx context.Context) error {
+	m.port.setPaused(true)
 	return m.Explain(m.monitor.run(ctx, "stop", nil, nil))
 }
 
 func (m *machine) Resume(ctx context.Context) error {
+	defer m.port.setPaused(false)
 	m.forgetSaved()
 	return m.Explain(m.monitor.run(ctx, "cont", nil, nil))
 }
 
 func (m *machine) Close() error {
+	defer m.port.setPaused(false)
 	m.forgetSaved()
 	if m.monitor != nil {
 		_ = m.monitor.conn.Close()
