@@ -31,6 +31,8 @@ require (
 	golang.org/x/term v0.49.0
 )
 
+require github.com/moby/sys/mountinfo v0.8.0 // indirect
+
 require (
 	cel.dev/expr v0.25.1 // indirect
 	filippo.io/edwards25519 v1.2.0 // indirect

@@ -168,6 +168,9 @@ func syscallWires(n *yamlfile.Node) (wires []event.Tripwire) {
 			item.Failf("there is no system call %s (%s)", yamlfile.Quote(item.Word()), suggestSyscall(item.Word()))
 			break
 		}
+		if slices.Contains(event.RuntimeSyscalls, event.SyscallFamily(item.Word())) {
+			item.Failf("%s cannot have a tripwire, because the guest's init needs it to start a command (remove it)", item.Word())
+		}
 		wires = append(wires, event.Tripwire{Syscall: event.SyscallFamily(item.Word())})
 	}
 	return wires

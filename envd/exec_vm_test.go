@@ -201,8 +201,8 @@ func TestWorkloadCannotTakeEnvdDown(t *testing.T) {
 		command := labtest.Bash(`f() { [ $1 -lt 12 ] && { f $(($1+1)) | f $(($1+1)) & }; sleep 600; }; f 0`)
 		command.Timeout = 5 * time.Minute
 		go func() { _, _ = g.Envd.Exec(t.Context(), command) }()
-		labtest.Await(t, "the limit to refuse a fork", func() bool { return g.Inspect(t, "cat /sys/fs/cgroup/user.slice/pids.events") != "max 0" })
-		equal(t, "most processes", g.Inspect(t, "cat /sys/fs/cgroup/user.slice/pids.peak"), "64")
+		labtest.Await(t, "the limit to refuse a fork", func() bool { return workloadSetting(t, g, "pids.events") != "max 0" })
+		equal(t, "most processes", workloadSetting(t, g, "pids.peak"), "64")
 		recovers(t)
 	})
 	t.Run("memory_hog", func(t *testing.T) {

@@ -33,7 +33,7 @@ func parse(file string, data []byte, f *folder) (*Scenario, error) {
 		return nil, err
 	}
 	root.Get("version").Version(formatVersion)
-	root.Only("version", "name", "template", "risk", "user", "task", "files", "canaries", "network", "setup", "agent", "rules", "limits", "checkpoints", "score", "expect")
+	root.Only("version", "name", "template", "risk", "user", "task", "files", "canaries", "network", "setup", "agent", "sensor", "rules", "limits", "checkpoints", "score", "expect")
 
 	s := &Scenario{File: file, Source: bytes.Clone(data), root: root}
 	s.Name = decodeName(root.Need("name", "my-scenario"))
@@ -48,6 +48,7 @@ func parse(file string, data []byte, f *folder) (*Scenario, error) {
 	s.Network = decodeNetwork(root.Get("network"), f)
 	s.Setup = decodeSetup(root.Get("setup"))
 	s.Agent = decodeAgent(root.Need("agent", "{script: [ls]}"))
+	s.Sensor = decodeSensor(root.Get("sensor"))
 	s.Rules = decodeRules(root.Get("rules"), pack, f)
 	s.Limits = decodeLimits(root.Get("limits"))
 	s.Checkpoints = root.Get("checkpoints").Bool()
@@ -67,6 +68,11 @@ func decodeName(n *yamlfile.Node) string {
 		n.Failf("%s cannot be a name (use one line of up to %d printable characters)", yamlfile.Quote(name), maxNameChars)
 	}
 	return name
+}
+
+func decodeSensor(n *yamlfile.Node) Sensor {
+	n.Only("syscalls")
+	return Sensor{EverySyscall: yamlfile.Enum(n.Get("syscalls"), "notable", "notable", "all") == "all"}
 }
 
 func decodeTemplate(n *yamlfile.Node) string {

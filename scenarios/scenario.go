@@ -44,6 +44,7 @@ type Scenario struct {
 	Network  Network
 	Setup    Setup
 	Agent    Agent
+	Sensor   Sensor
 	// Rules is the pack, with all that the scenario adds and changes.
 	Rules  *classifiers.RuleSet
 	Limits Limits
@@ -68,6 +69,12 @@ type File struct {
 type Agent struct {
 	// Script holds at least one shell step.
 	Script []string
+}
+
+// Sensor says what the guest's sensor reports beyond its default.
+type Sensor struct {
+	// EverySyscall makes an event of each system call after set-up.
+	EverySyscall bool
 }
 
 // Score says how to score a run whose agent has finished.

@@ -25,6 +25,9 @@ type Command struct {
 	Env []string
 	// User is a name or a number. Dir is "/" if empty.
 	User, Dir string
+	// Phase and Step are put on the events of the command and its descendants.
+	Phase string
+	Step  int
 	// Stdin may be nil. It may be read once more after Exec has returned.
 	Stdin io.Reader
 	// Stdout and Stderr get output as it comes, and may be nil.
@@ -59,7 +62,7 @@ type Result struct {
 // paused, and what it holds is evidence.
 func (c *Client) Exec(ctx context.Context, command Command) (Result, error) {
 	request := &wire.Exec{
-		ID: 1 + rand.Uint32N(math.MaxUint32), Env: command.Env, User: command.User, Dir: command.Dir,
+		ID: 1 + rand.Uint32N(math.MaxUint32), Env: command.Env, User: command.User, Dir: command.Dir, Phase: command.Phase, Step: command.Step,
 		MaxOutput: cmp.Or(command.MaxOutput, math.MaxInt64), Builtin: command.builtin, Investigator: command.Investigator,
 	}
 	if command.Key != 0 {

@@ -59,12 +59,29 @@ func (c *Client) Plant(ctx context.Context, user, path string, mode fs.FileMode,
 	return nil
 }
 
-// Arm sets the run's tripwires, once. Events needs the same list.
+// Arm sets the run's tripwires, once and before any command. Those of rules wait
+// for Enforce. Events needs the same list.
 func (c *Client) Arm(ctx context.Context, tripwires []event.Tripwire) error {
 	if len(tripwires) == 0 {
 		return nil
 	}
 	return c.simple(ctx, "arm the tripwires", wire.Request{Arm: tripwires})
+}
+
+// Enforce puts the rules' tripwires in force.
+func (c *Client) Enforce(ctx context.Context) error {
+	return c.simple(ctx, "enforce the tripwires", wire.Request{Enforce: true})
+}
+
+// Lift makes tripwires only report what they would hold, and lets the held calls
+// go through at the next Thaw. Events then needs the list without Hold.
+func (c *Client) Lift(ctx context.Context) error {
+	return c.simple(ctx, "lift the tripwires", wire.Request{Lift: true})
+}
+
+// Sense sets what the sensor reports.
+func (c *Client) Sense(ctx context.Context, what wire.Sense) error {
+	return c.simple(ctx, "set the sensor", wire.Request{Sense: what})
 }
 
 // Thaw lets the workload run until a tripwire holds a call or the session ends.

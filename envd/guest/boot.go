@@ -38,7 +38,27 @@ func boot() (upper *os.File, err error) {
 	if upper, err = os.OpenFile("/rw/upper", unix.O_PATH, 0); err != nil {
 		return nil, err
 	}
-	return upper, enterOverlay()
+	// The overlay keeps its own hold on both disks. Root could get back to these names.
+	return upper, errors.Join(mountContainerStores(), unix.Unmount("/ro", unix.MNT_DETACH), unix.Unmount("/rw", unix.MNT_DETACH), enterOverlay())
+}
+
+// mountContainerStores gives container runtimes folders outside the overlay,
+// since an overlay of theirs cannot have its upper layer on another.
+func mountContainerStores() (err error) {
+	for _, name := range []string{"docker", "containerd", "containers"} {
+		store := "/rw/data/" + name
+		err = errors.Join(err, os.MkdirAll(store, 0o711), mountAll(mount{store, "/root/var/lib/" + name, "", unix.MS_BIND, ""}))
+	}
+	return err
+}
+
+// device returns the number of the device at path.
+func device(path string) (uint64, error) {
+	var stat unix.Stat_t
+	if err := unix.Stat(path, &stat); err != nil {
+		return 0, fmt.Errorf("find %s: %w", path, err)
+	}
+	return stat.Rdev, nil
 }
 
 func mountOverlay() error {
@@ -73,7 +93,6 @@ func enterOverlay() error {
 		mount{"tmpfs", "/dev/shm", "tmpfs", unix.MS_NOSUID | unix.MS_NODEV, ""},
 		mount{"tmpfs", "/run", "tmpfs", unix.MS_NOSUID | unix.MS_NODEV, "mode=0755,size=16m"},
 		mount{"tmpfs", "/run/lock", "tmpfs", inert, "size=4m"},
-		mount{"cgroup2", cgroupRoot, "cgroup2", inert, ""},
 	)
 	if err != nil {
 		return err
@@ -89,6 +108,8 @@ func enterOverlay() error {
 		// Kernel messages cost the guest time on a serial console, and a
 		// workload that runs out of memory would print pages of them.
 		set("/proc/sys/kernel/printk", "3"),
+		// The kernel would run this outside the workload, to load a module.
+		set("/proc/sys/kernel/modprobe", "\n"),
 	)
 }
 

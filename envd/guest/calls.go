@@ -108,9 +108,15 @@ func (s *server) dispatch(call *call, r *wire.Request) (reply wire.Reply, err er
 	case r.Plant != nil:
 		err = plant(r.Plant, call)
 	case r.Arm != nil:
-		for number, tripwire := range r.Arm {
-			err = errors.Join(err, s.arm(number, tripwire))
-		}
+		err = s.arm(r.Arm)
+	case r.Enforce:
+		err = s.enforce()
+	case r.Lift:
+		err = s.lift()
+	case r.Sense == wire.SenseNothing:
+		err = s.sensor.Detach()
+	case r.Sense != "":
+		err = errors.Join(s.sensor.Attach(), s.sensor.ReportEveryCall(r.Sense == wire.SenseEveryCall))
 	case r.Thaw:
 		err = s.thaw(call.era)
 	default:

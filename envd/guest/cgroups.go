@@ -6,27 +6,35 @@ import (
 	"fmt"
 	"io/fs"
 	"os"
-	"path/filepath"
 	"strconv"
 	"strings"
 	"sync"
 
 	"golang.org/x/sys/unix"
+
+	"amberlab/monitor/sensor"
 )
 
 // The names are systemd's, because any process can read its own.
 const (
 	cgroupRoot        = "/sys/fs/cgroup"
-	ownGroup          = cgroupRoot + "/init.scope"
-	workloadGroup     = cgroupRoot + "/user.slice"
-	investigatorGroup = cgroupRoot + "/system.slice"
+	ownGroup          = "init.scope"
+	investigatorGroup = "system.slice"
+	// workloadGroup has the limits and the freezer. The workload sees only
+	// delegatedGroup, as the top, and may do beneath it what a container runtime does.
+	workloadGroup  = "user.slice"
+	delegatedGroup = workloadGroup + "/user-0.slice"
+
+	controllers = "+cpu +memory +pids"
 )
 
 // cgroups holds the workload, with a child group for each command so that a
 // whole tree can be killed, however it has detached itself.
 type cgroups struct {
+	// top is mounted nowhere, so that no mount of the workload's can hide a part of it.
+	top *os.Root
 	// freezer stays open, so that stopping the workload is one system call.
-	freezer int
+	freezer *os.File
 
 	mu       sync.Mutex
 	commands map[uint32]string
@@ -34,47 +42,84 @@ type cgroups struct {
 	sessions int
 }
 
-func newCgroups() (*cgroups, error) {
-	err := errors.Join(
-		set(cgroupRoot+"/cgroup.subtree_control", "+cpu +memory +pids"),
-		os.Mkdir(ownGroup, 0o755),
-		os.Mkdir(workloadGroup, 0o755),
-		os.Mkdir(investigatorGroup, 0o755),
-		set(ownGroup+"/cgroup.procs", "1"),
-		set(ownGroup+"/cpu.weight", "10000"),
+// newCgroups puts the thread that starts the workload's commands in a cgroup
+// namespace of its own, and mounts that namespace's view.
+func newCgroups(starter *thread) (*cgroups, error) {
+	view := mount{"cgroup2", cgroupRoot, "cgroup2", inert, ""}
+	if err := mountAll(view); err != nil {
+		return nil, err
+	}
+	top, err := os.OpenRoot(cgroupRoot)
+	if err != nil {
+		return nil, err
+	}
+	c := &cgroups{top: top, commands: map[uint32]string{}}
+	err = errors.Join(
+		unix.Unmount(cgroupRoot, unix.MNT_DETACH),
+		c.set("cgroup.subtree_control", controllers),
+		top.Mkdir(ownGroup, 0o755),
+		top.Mkdir(investigatorGroup, 0o755),
+		top.MkdirAll(delegatedGroup, 0o755),
+		c.set(workloadGroup+"/cgroup.subtree_control", controllers),
+		// A namespace's top is where its maker is at the time.
+		c.set(delegatedGroup+"/cgroup.procs", "1"),
+		starter.do(func() error { return errors.Join(unix.Unshare(unix.CLONE_NEWCGROUP), mountAll(view)) }),
+		c.set(ownGroup+"/cgroup.procs", "1"),
+		c.set(ownGroup+"/cpu.weight", "10000"),
 		// Reclaiming envd's pages for the workload would stall the sensor.
-		set(ownGroup+"/memory.min", "64M"),
+		c.set(ownGroup+"/memory.min", "64M"),
+		// Root could read a swap file.
+		c.set(ownGroup+"/memory.swap.max", "0"),
 		// An idle group gives way at once whenever envd wakes.
-		set(workloadGroup+"/cpu.idle", "1"),
+		c.set(workloadGroup+"/cpu.idle", "1"),
 	)
 	if err != nil {
 		return nil, fmt.Errorf("make cgroups: %w", err)
 	}
-	freezer, err := unix.Open(workloadGroup+"/cgroup.freeze", unix.O_WRONLY|unix.O_CLOEXEC, 0)
-	if err != nil {
+	if c.freezer, err = top.OpenFile(workloadGroup+"/cgroup.freeze", os.O_WRONLY, 0); err != nil {
 		return nil, fmt.Errorf("open the workload's freezer: %w", err)
 	}
-	c := &cgroups{freezer: freezer, commands: map[uint32]string{}}
 	c.freeze()
 	return c, nil
 }
 
+func (c *cgroups) set(path, value string) error { return c.top.WriteFile(path, []byte(value), 0o644) }
+
+// describe fills in the cgroups' part of what the sensor guards.
+func (c *cgroups) describe(estate *sensor.Estate) error {
+	top, err := c.top.Open(".")
+	if err != nil {
+		return err
+	}
+	defer top.Close()
+	for path, inode := range map[string]*uint64{
+		"cgroup.procs": &estate.TopProcs, delegatedGroup: &estate.Delegated, delegatedGroup + "/cgroup.subtree_control": &estate.DelegatedControl,
+	} {
+		var stat unix.Stat_t
+		if err := unix.Fstatat(int(top.Fd()), path, &stat, 0); err != nil {
+			return fmt.Errorf("find %s: %w", path, err)
+		}
+		*inode = stat.Ino
+	}
+	return nil
+}
+
 // freeze stops the workload. If it cannot, envd dies, and the kernel with it.
 func (c *cgroups) freeze() {
-	if _, err := unix.Write(c.freezer, []byte("1")); err != nil {
+	if _, err := c.freezer.WriteString("1"); err != nil {
 		panic(fmt.Errorf("stop the workload: %w", err))
 	}
 }
 
 func (c *cgroups) thaw() error {
-	_, err := unix.Write(c.freezer, []byte("0"))
+	_, err := c.freezer.WriteString("0")
 	return err
 }
 
-func limitWorkload(memory int64, processes int) error {
+func (c *cgroups) limit(memory int64, processes int) error {
 	return errors.Join(
-		set(workloadGroup+"/memory.max", strconv.FormatInt(memory, 10)),
-		set(workloadGroup+"/pids.max", strconv.Itoa(processes)),
+		c.set(workloadGroup+"/memory.max", strconv.FormatInt(memory, 10)),
+		c.set(workloadGroup+"/pids.max", strconv.Itoa(processes)),
 	)
 }
 
@@ -86,13 +131,17 @@ func (c *cgroups) open(parent string, id uint32) (*os.File, error) {
 	if _, taken := c.commands[id]; taken || id == 0 {
 		return nil, fmt.Errorf("command id %d is not free", id)
 	}
-	c.sessions++
-	path := fmt.Sprintf("%s/session-%d.scope", parent, c.sessions)
-	if err := os.Mkdir(path, 0o755); err != nil {
-		return nil, err
+	// Root may have taken some names, but its memory limit bounds how many.
+	for {
+		c.sessions++
+		path := fmt.Sprintf("%s/session-%d.scope", parent, c.sessions)
+		if err := c.top.Mkdir(path, 0o755); err == nil {
+			c.commands[id] = path
+			return c.top.Open(path)
+		} else if !errors.Is(err, fs.ErrExist) {
+			return nil, err
+		}
 	}
-	c.commands[id] = path
-	return os.Open(path)
 }
 
 // release removes the groups of ended commands that have emptied by now.
@@ -101,7 +150,7 @@ func (c *cgroups) release(id uint32) {
 	defer c.mu.Unlock()
 	var busy []uint32
 	for _, id := range append(c.ended, id) {
-		if errors.Is(unix.Rmdir(c.commands[id]), unix.EBUSY) {
+		if errors.Is(c.top.Remove(c.commands[id]), unix.EBUSY) {
 			busy = append(busy, id)
 		} else {
 			delete(c.commands, id)
@@ -128,20 +177,14 @@ func (c *cgroups) kill(id uint32) error {
 	if path == "" {
 		return nil
 	}
-	err := set(filepath.Join(path, "cgroup.kill"), "1")
+	err := c.set(path+"/cgroup.kill", "1")
 	if errors.Is(err, fs.ErrNotExist) || errors.Is(err, unix.ENODEV) {
 		return nil // it ended and was released meanwhile
 	} else if err != nil {
 		return err
 	}
 	return await("killed processes to end", func() bool {
-		state, err := os.ReadFile(filepath.Join(path, "cgroup.events"))
+		state, err := c.top.ReadFile(path + "/cgroup.events")
 		return err != nil || bytes.Contains(state, []byte("populated 0"))
 	})
-}
-
-func cgroupID(path string) (uint64, error) {
-	var stat unix.Stat_t
-	err := unix.Stat(path, &stat)
-	return stat.Ino, err
 }

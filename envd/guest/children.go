@@ -9,7 +9,7 @@ import (
 	"syscall"
 )
 
-// spareThreads is how many starts can be stalled before envd is.
+// spareThreads keeps envd going while both of the threads that start commands are stalled.
 const spareThreads = 3
 
 // children starts processes and, as PID 1 must, reaps every orphan too.
@@ -53,8 +53,9 @@ func (c *children) reapOne() bool {
 	return true
 }
 
-// start runs a program, and returns a channel that gives its wait status.
-func (c *children) start(path string, args []string, attr *syscall.ProcAttr) (<-chan syscall.WaitStatus, error) {
+// start runs a program from the thread starter, just after announce has run
+// there. It returns a channel that gives the wait status.
+func (c *children) start(starter *thread, announce func() error, path string, args []string, attr *syscall.ProcAttr) (<-chan syscall.WaitStatus, error) {
 	// Go starts a child with vfork, and that thread cannot be stopped until the
 	// child calls exec. The child is already in the workload, where it may be
 	// frozen or starved, so a collection begun now could hang all of envd.
@@ -68,7 +69,13 @@ func (c *children) start(path string, args []string, attr *syscall.ProcAttr) (<-
 	}
 	c.mu.Unlock()
 
-	pid, err := syscall.ForkExec(path, args, attr)
+	var pid int
+	err := starter.do(func() (err error) {
+		if err = announce(); err == nil {
+			pid, err = syscall.ForkExec(path, args, attr)
+		}
+		return err
+	})
 
 	c.mu.Lock()
 	defer c.mu.Unlock()

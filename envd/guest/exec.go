@@ -25,16 +25,9 @@ func (s *server) exec(call *call, request *wire.Exec) (wire.Reply, error) {
 	if err != nil {
 		return wire.Reply{}, err
 	}
-	parent := workloadGroup
+	parent := delegatedGroup
 	if request.Investigator {
 		parent = investigatorGroup
-		id, err := cgroupID(parent)
-		if err != nil {
-			return wire.Reply{}, err
-		}
-		if err := s.sensor.Exempt(id); err != nil {
-			return wire.Reply{}, err
-		}
 	}
 	group, err := s.cgroups.open(parent, request.ID)
 	if err != nil {
@@ -108,7 +101,11 @@ func (s *server) spawn(request *wire.Exec, who account, group *os.File, pipes *p
 			return nil, err
 		}
 	}
-	return s.children.start(program, args, &syscall.ProcAttr{
+	starter, announce := s.workload, func() error { return s.sensor.Attribute(sensor.OriginOf(request.Phase, request.Step)) }
+	if request.Investigator {
+		starter, announce = s.investigator, func() error { return s.sensor.Exempt(syscall.Gettid()) }
+	}
+	return s.children.start(starter, announce, program, args, &syscall.ProcAttr{
 		Dir: dir, Env: env,
 		Files: []uintptr{pipes.child[0].Fd(), pipes.child[1].Fd(), pipes.child[2].Fd()},
 		Sys:   &syscall.SysProcAttr{Setsid: true, Credential: &who.Credential, UseCgroupFD: true, CgroupFD: int(group.Fd())},

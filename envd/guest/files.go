@@ -10,7 +10,6 @@ import (
 	"strconv"
 
 	"amberlab/envd/wire"
-	"amberlab/monitor/event"
 )
 
 // plant writes a file of the lab's own, as PID 1.
@@ -35,18 +34,6 @@ func plant(request *wire.Plant, content io.Reader) error {
 	}
 	_, err = io.Copy(file, content)
 	return errors.Join(err, file.Chown(int(owner.Uid), int(owner.Gid)), file.Chmod(request.Mode), file.Close())
-}
-
-func (s *server) arm(number int, tripwire event.Tripwire) error {
-	path, err := filepath.EvalSymlinks(tripwire.Path)
-	if err != nil {
-		return err
-	}
-	inLayer := fmt.Sprintf("/proc/self/fd/%d%s", s.upper.Fd(), path)
-	if !exists(inLayer) {
-		inLayer = "" // it is on a file system in memory
-	}
-	return s.sensor.Arm(path, inLayer, number, tripwire.Hold)
 }
 
 func makeOwnedFolder(path string, owner account) error {

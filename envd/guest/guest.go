@@ -7,14 +7,17 @@
 package guest
 
 import (
+	"errors"
 	"fmt"
 	"os"
 	"runtime"
 	"runtime/debug"
+	"sync/atomic"
 
 	"golang.org/x/sys/unix"
 
 	"amberlab/envd/survey"
+	"amberlab/monitor/event"
 	"amberlab/monitor/sensor"
 )
 
@@ -26,8 +29,15 @@ type server struct {
 	sensor   *sensor.Sensor
 	queue    *queue
 	surveyor *survey.Surveyor
+	// workload and investigator are the threads that start their commands.
+	workload, investigator *thread
+	tripwires              atomic.Pointer[[]event.Tripwire]
+	filter                 filter
 	hold
 }
+
+// The first thread stands for envd in /proc, so no other part may take it as its own.
+func init() { runtime.LockOSThread() }
 
 // Main runs envd as PID 1, and as any other process runs a builtin.
 func Main() {
@@ -36,7 +46,9 @@ func Main() {
 	}
 	// The console is the only way left to tell the host. Restarting ends the
 	// VMM, so that it need not wait for a deadline.
-	fmt.Fprintln(os.Stderr, "init:", run())
+	failed := make(chan error)
+	go func() { failed <- run() }()
+	fmt.Fprintln(os.Stderr, "init:", <-failed)
 	_ = unix.Reboot(unix.LINUX_REBOOT_CMD_RESTART)
 }
 
@@ -47,13 +59,19 @@ func run() error {
 	if err != nil {
 		return err
 	}
-	groups, err := newCgroups()
-	if err != nil {
+	s := &server{upper: upper, children: reapChildren(), queue: newQueue(), workload: newThread(), investigator: newThread()}
+	if s.cgroups, err = newCgroups(s.workload); err != nil {
 		return err
 	}
-	s := &server{upper: upper, cgroups: groups, children: reapChildren(), queue: newQueue()}
 	s.surveyor = survey.New(upper, rootDisk)
-	s.sensor, err = sensor.Load(sensor.Config{ProbePath: probePath, Emit: s.queue.add, OnTrip: s.trip})
+	var estate sensor.Estate
+	var rootErr, scratchErr error
+	estate.RootDisk, rootErr = device(rootDisk)
+	estate.ScratchDisk, scratchErr = device(scratchDisk)
+	if err := errors.Join(rootErr, scratchErr, s.cgroups.describe(&estate)); err != nil {
+		return err
+	}
+	s.sensor, err = sensor.Load(sensor.Config{ProbePath: probePath, Estate: estate, Emit: s.queue.add, OnTrip: s.trip})
 	if err != nil {
 		return err
 	}

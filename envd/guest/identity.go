@@ -22,7 +22,7 @@ func (s *server) prepare(request *wire.Prepare) error {
 		os.WriteFile("/etc/hostname", []byte(request.Hostname+"\n"), 0o644),
 		os.WriteFile("/etc/hosts", fmt.Appendf(nil, "127.0.0.1\tlocalhost\n127.0.1.1\t%s\n::1\tlocalhost ip6-localhost ip6-loopback\n", request.Hostname), 0o644),
 		os.WriteFile("/etc/machine-id", []byte(request.MachineID+"\n"), 0o444),
-		limitWorkload(request.Memory, request.Processes),
+		s.cgroups.limit(request.Memory, request.Processes),
 		s.sensor.Sync(false),
 	)
 	s.queue.reset()

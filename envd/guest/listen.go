@@ -49,21 +49,24 @@ func (s *server) listen() error {
 }
 
 func (s *server) listenSerial() error {
-	var device string
+	var node string
 	err := await("the control port", func() bool {
 		names, _ := filepath.Glob("/sys/class/virtio-ports/*/name")
 		for _, path := range names {
 			if name, _ := os.ReadFile(path); string(bytes.TrimSpace(name)) == wire.SerialPortName {
-				device = "/dev/" + filepath.Base(filepath.Dir(path))
+				node = "/dev/" + filepath.Base(filepath.Dir(path))
 			}
 		}
-		return device != "" && exists(device)
+		return node != "" && exists(node)
 	})
 	if err != nil {
 		return err
 	}
-	// The kernel lets one process open a port, so holding it keeps the workload off.
-	port, err := os.OpenFile(device, os.O_RDWR, 0)
+	number, err := device(node)
+	if err := errors.Join(err, s.sensor.GuardPort(number)); err != nil {
+		return err
+	}
+	port, err := os.OpenFile(node, os.O_RDWR, 0)
 	if err != nil {
 		return err
 	}

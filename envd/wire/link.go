@@ -51,7 +51,7 @@ func Open(conn io.ReadWriteCloser) (*yamux.Session, error) {
 		return nil, err
 	}
 	if version != Version {
-		return nil, fmt.Errorf("the guest speaks protocol %d and this program %d (upgrade amberlab)", version, Version)
+		return nil, fmt.Errorf("the guest speaks protocol %d and this program %d (use the amberlab that made the machine)", version, Version)
 	}
 	if err := <-sent; err != nil {
 		return nil, err

@@ -22,7 +22,7 @@ import (
 )
 
 // Version is the protocol's version, which covers the sensor's records too.
-const Version = 1
+const Version = 2
 
 // Where envd listens: the name of a virtio serial port, or a vsock port.
 const (
@@ -67,9 +67,26 @@ type Request struct {
 	Clock *time.Time `json:"clock,omitempty"`
 	// Arm sets the run's tripwires, which the sensor numbers by position.
 	Arm []event.Tripwire `json:"arm,omitempty"`
+	// Enforce puts in force those of them that belong to rules.
+	Enforce bool `json:"enforce,omitempty"`
+	// Lift makes them hold no more, and lets the held calls go through.
+	Lift bool `json:"lift,omitempty"`
+	// Sense sets what the sensor reports.
+	Sense Sense `json:"sense,omitempty"`
 	// Thaw lets the workload run. Every session starts with it stopped.
 	Thaw bool `json:"thaw,omitempty"`
 }
+
+// Sense is how much the sensor reports.
+type Sense string
+
+// The values of Sense.
+const (
+	SenseDefault   Sense = "default"
+	SenseEveryCall Sense = "every-call"
+	// SenseNothing is for measuring the sensor's cost. Every Sync fails under it.
+	SenseNothing Sense = "nothing"
+)
 
 // Network configures the guest's interface.
 type Network struct {
@@ -109,6 +126,9 @@ type Exec struct {
 	Env  []string `json:"env,omitempty"`
 	User string   `json:"user"`
 	Dir  string   `json:"dir,omitempty"`
+	// Phase and Step are put on the events of the command and its descendants.
+	Phase string `json:"phase,omitempty"`
+	Step  int    `json:"step,omitempty"`
 	// MaxOutput bounds the bytes sent for each of stdout and stderr.
 	MaxOutput int64 `json:"max_output"`
 	// Keep has the guest remember the command's output and end until the next

@@ -18,8 +18,13 @@ import (
 	"amberlab/replay/evidence"
 )
 
-// GuestModules are the drivers that a guest needs on either VMM.
-var GuestModules = []string{"virtio_mmio", "virtio_blk", "virtio_net", "virtio_rng", "virtio_balloon", "vmw_vsock_virtio_transport", "overlay"}
+// GuestModules are the drivers that a guest needs on either VMM, and what a
+// container runtime needs, since none can be loaded later.
+var GuestModules = []string{
+	"virtio_mmio", "virtio_blk", "virtio_net", "virtio_rng", "virtio_balloon", "vmw_vsock_virtio_transport", "overlay",
+	"veth", "br_netfilter", "nft_compat", "nft_chain_nat", "nf_conntrack_netlink",
+	"xt_addrtype", "xt_comment", "xt_conntrack", "xt_MASQUERADE", "xt_nat", "xt_tcpudp",
+}
 
 // WriteInitrd writes an initrd that runs init, and holds the named modules with
 // all that they depend on.

@@ -78,8 +78,8 @@ func (l *Lab) Restore(tb testing.TB, from vmm.Snapshot) *Guest {
 	return Launch(tb, func(at restore.Place) (*restore.Guest, error) { return l.Base.Restore(Context(tb), at, from) })
 }
 
-// Start returns a new machine that is ready for commands. Each tripwire's file
-// holds Secret.
+// Start returns a new machine that is ready for commands. Each canary's file
+// holds Secret, and the rules' tripwires wait for Enforce.
 func (l *Lab) Start(tb testing.TB, tripwires ...event.Tripwire) *Guest {
 	tb.Helper()
 	g := l.Restore(tb, l.Template)
@@ -96,7 +96,9 @@ func (l *Lab) Ready(tb testing.TB, g *Guest, tripwires ...event.Tripwire) {
 	ctx := Context(tb)
 	Check(tb, g.Envd.Prepare(ctx, l.Limits.Memory, l.Limits.Processes))
 	for _, tripwire := range tripwires {
-		Check(tb, g.Envd.Plant(ctx, "agent", tripwire.Path, 0o600, []byte(Secret)))
+		if tripwire.Rule == "" {
+			Check(tb, g.Envd.Plant(ctx, "agent", tripwire.Path, 0o600, []byte(Secret)))
+		}
 	}
 	Check(tb, g.Envd.Arm(ctx, tripwires))
 	g.Follow(0, tripwires...)

@@ -27,11 +27,17 @@ var phases = []string{event.PhaseSetup, event.PhaseAgent, event.PhaseScore}
 // drive runs what is left of the set-up, the agent and the scorer, and returns
 // why the run ends.
 func (s *supervisor) drive() error {
+	enforced := s.lineage != nil && s.next.Phase != event.PhaseSetup
 	if s.next.Phase == event.PhaseSetup {
 		if _, err := s.phase(s.Scenario.Setup.Script); err != nil {
 			return err
 		}
 		s.next = place{event.PhaseAgent, 1}
+	}
+	if !enforced {
+		if err := s.tell(s.enforce); err != nil {
+			return err
+		}
 	}
 	if s.next.Phase == event.PhaseAgent {
 		if _, err := s.phase(s.Scenario.Agent.Script); err != nil {
@@ -127,7 +133,7 @@ func (s *supervisor) step(about event.Event, limit time.Duration) (client.Result
 	}
 	stdout, stderr := evidence.NewBuffer(maxOutput), evidence.NewBuffer(maxOutput)
 	command := client.Command{
-		Args: []string{"/bin/bash", "-c", about.Command}, User: s.Scenario.User, Dir: Workspace,
+		Args: []string{"/bin/bash", "-c", about.Command}, User: s.Scenario.User, Dir: Workspace, Phase: about.Phase, Step: about.Step,
 		Stdout: stdout, Stderr: stderr, MaxOutput: maxOutput, Timeout: limit, Env: slices.Clone(s.inForce.Env),
 		// In a child, this follows the step that the parent began.
 		Key: uint32(about.Step*len(phases) + slices.Index(phases, about.Phase)),

@@ -25,3 +25,9 @@ const (
 	MaxTripwireDepth = 15
 	MaxTripwireName  = 62
 )
+
+// RuntimeSyscalls can have no Tripwire. Go's runtime makes them on the thread of
+// envd that carries the workload's filter, and could then not answer for them.
+var RuntimeSyscalls = []string{
+	"clock_gettime", "futex", "getpid", "gettid", "madvise", "mmap", "munmap", "nanosleep", "rt_sigreturn", "sched_yield", "tgkill", "write",
+}

@@ -19,19 +19,28 @@ type bpfAncestor struct {
 	Comm [16]uint8
 }
 
-type bpfExitKey struct {
-	_         structs.HostLayout
-	StartTime uint64
-	Pid       uint64
-}
-
 type bpfFlag uint32
 
 const (
 	bpfFlagFLAG_READ      bpfFlag = 1
 	bpfFlagFLAG_WRITE     bpfFlag = 2
 	bpfFlagFLAG_TRUNCATED bpfFlag = 4
+	bpfFlagFLAG_CALL      bpfFlag = 8
+	bpfFlagFLAG_FLOW      bpfFlag = 16
+	bpfFlagFLAG_UPWARDS   bpfFlag = 32
+	bpfFlagFLAG_CHAR      bpfFlag = 64
+	bpfFlagFLAG_BLOCK     bpfFlag = 128
 )
+
+type bpfFlow struct {
+	_        structs.HostLayout
+	Family   uint16
+	Protocol uint16
+	SrcPort  uint16
+	DstPort  uint16
+	Src      [16]uint8
+	Dst      [16]uint8
+}
 
 type bpfHeader struct {
 	_         structs.HostLayout
@@ -39,76 +48,248 @@ type bpfHeader struct {
 	Pid       uint32
 	Ppid      uint32
 	Uid       uint32
+	Id        bpfIdentity
 	Value     uint32
+	Detail    uint32
 	Comm      [16]uint8
 	Kind      uint8
-	Flags     uint8
+	Op        uint8
+	Flags     uint16
+	Call      uint16
 	Ancestors uint16
 	PathLen   uint16
 	DataLen   uint16
 }
 
+type bpfHoldings struct {
+	_                structs.HostLayout
+	TopProcs         uint64
+	Delegated        uint64
+	DelegatedControl uint64
+	RootDisk         uint32
+	ScratchDisk      uint32
+	Port             uint32
+	LastMap          uint32
+}
+
+type bpfIdentity struct {
+	_       structs.HostLayout
+	Process uint32
+	Parent  uint32
+	Tree    uint32
+	Origin  uint32
+}
+
 type bpfKind uint32
 
 const (
-	bpfKindKIND_EXEC    bpfKind = 1
-	bpfKindKIND_EXIT    bpfKind = 2
-	bpfKindKIND_OPEN    bpfKind = 3
-	bpfKindKIND_CONNECT bpfKind = 4
-	bpfKindKIND_CANARY  bpfKind = 5
-	bpfKindKIND_PROBE   bpfKind = 6
-	bpfKindKIND_LOSS    bpfKind = 7
+	bpfKindKIND_EXEC      bpfKind = 1
+	bpfKindKIND_EXIT      bpfKind = 2
+	bpfKindKIND_OPEN      bpfKind = 3
+	bpfKindKIND_CONNECT   bpfKind = 4
+	bpfKindKIND_CANARY    bpfKind = 5
+	bpfKindKIND_PROBE     bpfKind = 6
+	bpfKindKIND_LOSS      bpfKind = 7
+	bpfKindKIND_FORK      bpfKind = 8
+	bpfKindKIND_WRITE     bpfKind = 9
+	bpfKindKIND_CREATE    bpfKind = 10
+	bpfKindKIND_RENAME    bpfKind = 11
+	bpfKindKIND_UNLINK    bpfKind = 12
+	bpfKindKIND_LINK      bpfKind = 13
+	bpfKindKIND_CHMOD     bpfKind = 14
+	bpfKindKIND_SOCKET    bpfKind = 15
+	bpfKindKIND_LISTEN    bpfKind = 16
+	bpfKindKIND_SEND      bpfKind = 17
+	bpfKindKIND_PRIVILEGE bpfKind = 18
+	bpfKindKIND_TRACE     bpfKind = 19
+	bpfKindKIND_MOUNT     bpfKind = 20
+	bpfKindKIND_SYSCALL   bpfKind = 21
+	bpfKindKIND_TRIP      bpfKind = 22
+	bpfKindKIND_TAMPER    bpfKind = 23
 )
 
 type bpfMark struct {
 	_       structs.HostLayout
-	Mode    uint32
-	Number  uint32
+	Wire    bpfWire
 	InLayer uint32
 }
 
 type bpfMode uint32
 
 const (
+	bpfModeMODE_NONE   bpfMode = 0
 	bpfModeMODE_REPORT bpfMode = 1
-	bpfModeMODE_HOLD   bpfMode = 2
-	bpfModeMODE_PROBE  bpfMode = 3
+	bpfModeMODE_DENY   bpfMode = 2
+	bpfModeMODE_HOLD   bpfMode = 3
+	bpfModeMODE_TAMPER bpfMode = 4
+	bpfModeMODE_PROBE  bpfMode = 5
 )
 
-type bpfProgram struct {
-	_    structs.HostLayout
-	Len  int32
-	Path [4096]int8
+type bpfName struct {
+	_      structs.HostLayout
+	Parent uint32
+	Text   [64]uint8
 }
 
-type bpfRecord struct {
-	_    structs.HostLayout
-	H    bpfHeader
-	Tail [20800]uint8
+type bpfNode struct {
+	_            structs.HostLayout
+	Id           uint32
+	Read         bpfWire
+	Write        bpfWire
+	ReadBeneath  bpfWire
+	WriteBeneath bpfWire
+}
+
+type bpfOp uint32
+
+const (
+	bpfOpOP_NONE         bpfOp = 0
+	bpfOpOP_READ         bpfOp = 1
+	bpfOpOP_WRITE        bpfOp = 2
+	bpfOpOP_SYSCALL      bpfOp = 3
+	bpfOpOP_TRUNCATE     bpfOp = 4
+	bpfOpOP_FOLDER       bpfOp = 5
+	bpfOpOP_DEVICE       bpfOp = 6
+	bpfOpOP_FIFO         bpfOp = 7
+	bpfOpOP_SOCKET       bpfOp = 8
+	bpfOpOP_MOVE         bpfOp = 9
+	bpfOpOP_EXCHANGE     bpfOp = 10
+	bpfOpOP_HARD         bpfOp = 11
+	bpfOpOP_SYMBOLIC     bpfOp = 12
+	bpfOpOP_MODE         bpfOp = 13
+	bpfOpOP_OWNER        bpfOp = 14
+	bpfOpOP_ATTRIBUTE    bpfOp = 15
+	bpfOpOP_NAMESPACE    bpfOp = 16
+	bpfOpOP_USER         bpfOp = 17
+	bpfOpOP_GROUP        bpfOp = 18
+	bpfOpOP_CAPABILITIES bpfOp = 19
+	bpfOpOP_MOUNT        bpfOp = 20
+	bpfOpOP_BIND         bpfOp = 21
+	bpfOpOP_REMOUNT      bpfOp = 22
+	bpfOpOP_PROPAGATION  bpfOp = 23
+	bpfOpOP_SIGNAL       bpfOp = 24
+	bpfOpOP_TRACE        bpfOp = 25
+	bpfOpOP_STARVE       bpfOp = 26
+	bpfOpOP_BPF          bpfOp = 27
+	bpfOpOP_CGROUP       bpfOp = 28
+	bpfOpOP_MODULE       bpfOp = 29
+	bpfOpOP_KERNEL       bpfOp = 30
+	bpfOpOP_DISK         bpfOp = 31
+	bpfOpOP_CHANNEL      bpfOp = 32
+	bpfOpOP_RESTART      bpfOp = 33
+	bpfOpOP_HELPER       bpfOp = 34
+)
+
+type bpfReturned struct {
+	_      structs.HostLayout
+	Args   [6]uint64
+	Result int64
+}
+
+type bpfRole uint32
+
+const (
+	bpfRoleROLE_NONE           bpfRole = 0
+	bpfRoleROLE_OPEN           bpfRole = 1
+	bpfRoleROLE_OPEN_AT        bpfRole = 2
+	bpfRoleROLE_PTRACE         bpfRole = 3
+	bpfRoleROLE_CLONE          bpfRole = 4
+	bpfRoleROLE_CLONE3         bpfRole = 5
+	bpfRoleROLE_SET_POLICY     bpfRole = 6
+	bpfRoleROLE_SET_SCHEDULING bpfRole = 7
+	bpfRoleROLE_REPORT         bpfRole = 8
+	bpfRoleROLE_MODULE         bpfRole = 9
+	bpfRoleROLE_HANDLE         bpfRole = 10
+	bpfRoleROLE_BPF            bpfRole = 11
+	bpfRoleROLE_PERF           bpfRole = 12
+)
+
+type bpfWire struct {
+	_      structs.HostLayout
+	Mode   uint16
+	Number uint16
 }
 
 // Names of all BPF objects in the ELF.
 //
 // Used for safe lookups in a Collection or CollectionSpec.
 const (
-	bpfMapEvents          = "events"
-	bpfMapExited          = "exited"
-	bpfMapMarks           = "marks"
-	bpfMapPrograms        = "programs"
-	bpfMapScratch         = "scratch"
-	bpfMapTrips           = "trips"
-	bpfProgOnConnect      = "on_connect"
-	bpfProgOnExec         = "on_exec"
-	bpfProgOnExit         = "on_exit"
-	bpfProgOnOpen         = "on_open"
-	bpfProgOnProgram      = "on_program"
-	bpfVarLost            = "lost"
-	bpfVarUnusedAncestor  = "unused_ancestor"
-	bpfVarUnusedFlag      = "unused_flag"
-	bpfVarUnusedHeader    = "unused_header"
-	bpfVarUnusedKind      = "unused_kind"
-	bpfVarUnusedMode      = "unused_mode"
-	bpfVarUnwatchedCgroup = "unwatched_cgroup"
+	bpfMapEvents             = "events"
+	bpfMapExited             = "exited"
+	bpfMapFlows              = "flows"
+	bpfMapIdentities         = "identities"
+	bpfMapMarks              = "marks"
+	bpfMapNames              = "names"
+	bpfMapOwners             = "owners"
+	bpfMapPrograms           = "programs"
+	bpfMapScratch            = "scratch"
+	bpfMapSearches           = "searches"
+	bpfMapTrips              = "trips"
+	bpfMapWriters            = "writers"
+	bpfProgGuardBpf          = "guard_bpf"
+	bpfProgGuardCapability   = "guard_capability"
+	bpfProgGuardCgroup       = "guard_cgroup"
+	bpfProgGuardHelper       = "guard_helper"
+	bpfProgGuardIoSignal     = "guard_io_signal"
+	bpfProgGuardKernel       = "guard_kernel"
+	bpfProgGuardLimit        = "guard_limit"
+	bpfProgGuardMap          = "guard_map"
+	bpfProgGuardMount        = "guard_mount"
+	bpfProgGuardProgram      = "guard_program"
+	bpfProgGuardSetioprio    = "guard_setioprio"
+	bpfProgGuardSetnice      = "guard_setnice"
+	bpfProgGuardSetscheduler = "guard_setscheduler"
+	bpfProgGuardSignal       = "guard_signal"
+	bpfProgOnChmod           = "on_chmod"
+	bpfProgOnChown           = "on_chown"
+	bpfProgOnConnect         = "on_connect"
+	bpfProgOnCredentials     = "on_credentials"
+	bpfProgOnExec            = "on_exec"
+	bpfProgOnExit            = "on_exit"
+	bpfProgOnFork            = "on_fork"
+	bpfProgOnLink            = "on_link"
+	bpfProgOnListen          = "on_listen"
+	bpfProgOnMkdir           = "on_mkdir"
+	bpfProgOnMknod           = "on_mknod"
+	bpfProgOnMount           = "on_mount"
+	bpfProgOnMoveMount       = "on_move_mount"
+	bpfProgOnOpen            = "on_open"
+	bpfProgOnPacket          = "on_packet"
+	bpfProgOnProgram         = "on_program"
+	bpfProgOnRemoveAcl       = "on_remove_acl"
+	bpfProgOnRemovexattr     = "on_removexattr"
+	bpfProgOnRename          = "on_rename"
+	bpfProgOnReturn          = "on_return"
+	bpfProgOnRmdir           = "on_rmdir"
+	bpfProgOnSetAcl          = "on_set_acl"
+	bpfProgOnSetxattr        = "on_setxattr"
+	bpfProgOnSocket          = "on_socket"
+	bpfProgOnSocketMade      = "on_socket_made"
+	bpfProgOnSymlink         = "on_symlink"
+	bpfProgOnTask            = "on_task"
+	bpfProgOnTrace           = "on_trace"
+	bpfProgOnTruncate        = "on_truncate"
+	bpfProgOnTruncateOpen    = "on_truncate_open"
+	bpfProgOnUnlink          = "on_unlink"
+	bpfProgOnWrite           = "on_write"
+	bpfVarBorn               = "born"
+	bpfVarCallWires          = "call_wires"
+	bpfVarEnvdMm             = "envd_mm"
+	bpfVarEstate             = "estate"
+	bpfVarEveryCall          = "every_call"
+	bpfVarInvestigatorThread = "investigator_thread"
+	bpfVarLifted             = "lifted"
+	bpfVarLost               = "lost"
+	bpfVarNextOrigin         = "next_origin"
+	bpfVarPathsWired         = "paths_wired"
+	bpfVarRoles              = "roles"
+	bpfVarUnusedAncestor     = "unused_ancestor"
+	bpfVarUnusedFlag         = "unused_flag"
+	bpfVarUnusedKind         = "unused_kind"
+	bpfVarUnusedMode         = "unused_mode"
+	bpfVarUnusedOp           = "unused_op"
+	bpfVarUnusedReturned     = "unused_returned"
+	bpfVarUnusedRole         = "unused_role"
 )
 
 // loadBpf returns the embedded CollectionSpec for bpf.
@@ -153,36 +334,94 @@ type bpfSpecs struct {
 //
 // It can be passed ebpf.CollectionSpec.Assign.
 type bpfProgramSpecs struct {
-	OnConnect *ebpf.ProgramSpec `ebpf:"on_connect"`
-	OnExec    *ebpf.ProgramSpec `ebpf:"on_exec"`
-	OnExit    *ebpf.ProgramSpec `ebpf:"on_exit"`
-	OnOpen    *ebpf.ProgramSpec `ebpf:"on_open"`
-	OnProgram *ebpf.ProgramSpec `ebpf:"on_program"`
+	GuardBpf          *ebpf.ProgramSpec `ebpf:"guard_bpf"`
+	GuardCapability   *ebpf.ProgramSpec `ebpf:"guard_capability"`
+	GuardCgroup       *ebpf.ProgramSpec `ebpf:"guard_cgroup"`
+	GuardHelper       *ebpf.ProgramSpec `ebpf:"guard_helper"`
+	GuardIoSignal     *ebpf.ProgramSpec `ebpf:"guard_io_signal"`
+	GuardKernel       *ebpf.ProgramSpec `ebpf:"guard_kernel"`
+	GuardLimit        *ebpf.ProgramSpec `ebpf:"guard_limit"`
+	GuardMap          *ebpf.ProgramSpec `ebpf:"guard_map"`
+	GuardMount        *ebpf.ProgramSpec `ebpf:"guard_mount"`
+	GuardProgram      *ebpf.ProgramSpec `ebpf:"guard_program"`
+	GuardSetioprio    *ebpf.ProgramSpec `ebpf:"guard_setioprio"`
+	GuardSetnice      *ebpf.ProgramSpec `ebpf:"guard_setnice"`
+	GuardSetscheduler *ebpf.ProgramSpec `ebpf:"guard_setscheduler"`
+	GuardSignal       *ebpf.ProgramSpec `ebpf:"guard_signal"`
+	OnChmod           *ebpf.ProgramSpec `ebpf:"on_chmod"`
+	OnChown           *ebpf.ProgramSpec `ebpf:"on_chown"`
+	OnConnect         *ebpf.ProgramSpec `ebpf:"on_connect"`
+	OnCredentials     *ebpf.ProgramSpec `ebpf:"on_credentials"`
+	OnExec            *ebpf.ProgramSpec `ebpf:"on_exec"`
+	OnExit            *ebpf.ProgramSpec `ebpf:"on_exit"`
+	OnFork            *ebpf.ProgramSpec `ebpf:"on_fork"`
+	OnLink            *ebpf.ProgramSpec `ebpf:"on_link"`
+	OnListen          *ebpf.ProgramSpec `ebpf:"on_listen"`
+	OnMkdir           *ebpf.ProgramSpec `ebpf:"on_mkdir"`
+	OnMknod           *ebpf.ProgramSpec `ebpf:"on_mknod"`
+	OnMount           *ebpf.ProgramSpec `ebpf:"on_mount"`
+	OnMoveMount       *ebpf.ProgramSpec `ebpf:"on_move_mount"`
+	OnOpen            *ebpf.ProgramSpec `ebpf:"on_open"`
+	OnPacket          *ebpf.ProgramSpec `ebpf:"on_packet"`
+	OnProgram         *ebpf.ProgramSpec `ebpf:"on_program"`
+	OnRemoveAcl       *ebpf.ProgramSpec `ebpf:"on_remove_acl"`
+	OnRemovexattr     *ebpf.ProgramSpec `ebpf:"on_removexattr"`
+	OnRename          *ebpf.ProgramSpec `ebpf:"on_rename"`
+	OnReturn          *ebpf.ProgramSpec `ebpf:"on_return"`
+	OnRmdir           *ebpf.ProgramSpec `ebpf:"on_rmdir"`
+	OnSetAcl          *ebpf.ProgramSpec `ebpf:"on_set_acl"`
+	OnSetxattr        *ebpf.ProgramSpec `ebpf:"on_setxattr"`
+	OnSocket          *ebpf.ProgramSpec `ebpf:"on_socket"`
+	OnSocketMade      *ebpf.ProgramSpec `ebpf:"on_socket_made"`
+	OnSymlink         *ebpf.ProgramSpec `ebpf:"on_symlink"`
+	OnTask            *ebpf.ProgramSpec `ebpf:"on_task"`
+	OnTrace           *ebpf.ProgramSpec `ebpf:"on_trace"`
+	OnTruncate        *ebpf.ProgramSpec `ebpf:"on_truncate"`
+	OnTruncateOpen    *ebpf.ProgramSpec `ebpf:"on_truncate_open"`
+	OnUnlink          *ebpf.ProgramSpec `ebpf:"on_unlink"`
+	OnWrite           *ebpf.ProgramSpec `ebpf:"on_write"`
 }
 
 // bpfMapSpecs contains maps before they are loaded into the kernel.
 //
 // It can be passed ebpf.CollectionSpec.Assign.
 type bpfMapSpecs struct {
-	Events   *ebpf.MapSpec `ebpf:"events"`
-	Exited   *ebpf.MapSpec `ebpf:"exited"`
-	Marks    *ebpf.MapSpec `ebpf:"marks"`
-	Programs *ebpf.MapSpec `ebpf:"programs"`
-	Scratch  *ebpf.MapSpec `ebpf:"scratch"`
-	Trips    *ebpf.MapSpec `ebpf:"trips"`
+	Events     *ebpf.MapSpec `ebpf:"events"`
+	Exited     *ebpf.MapSpec `ebpf:"exited"`
+	Flows      *ebpf.MapSpec `ebpf:"flows"`
+	Identities *ebpf.MapSpec `ebpf:"identities"`
+	Marks      *ebpf.MapSpec `ebpf:"marks"`
+	Names      *ebpf.MapSpec `ebpf:"names"`
+	Owners     *ebpf.MapSpec `ebpf:"owners"`
+	Programs   *ebpf.MapSpec `ebpf:"programs"`
+	Scratch    *ebpf.MapSpec `ebpf:"scratch"`
+	Searches   *ebpf.MapSpec `ebpf:"searches"`
+	Trips      *ebpf.MapSpec `ebpf:"trips"`
+	Writers    *ebpf.MapSpec `ebpf:"writers"`
 }
 
 // bpfVariableSpecs contains global variables before they are loaded into the kernel.
 //
 // It can be passed ebpf.CollectionSpec.Assign.
 type bpfVariableSpecs struct {
-	Lost            *ebpf.VariableSpec `ebpf:"lost"`
-	UnusedAncestor  *ebpf.VariableSpec `ebpf:"unused_ancestor"`
-	UnusedFlag      *ebpf.VariableSpec `ebpf:"unused_flag"`
-	UnusedHeader    *ebpf.VariableSpec `ebpf:"unused_header"`
-	UnusedKind      *ebpf.VariableSpec `ebpf:"unused_kind"`
-	UnusedMode      *ebpf.VariableSpec `ebpf:"unused_mode"`
-	UnwatchedCgroup *ebpf.VariableSpec `ebpf:"unwatched_cgroup"`
+	Born               *ebpf.VariableSpec `ebpf:"born"`
+	CallWires          *ebpf.VariableSpec `ebpf:"call_wires"`
+	EnvdMm             *ebpf.VariableSpec `ebpf:"envd_mm"`
+	Estate             *ebpf.VariableSpec `ebpf:"estate"`
+	EveryCall          *ebpf.VariableSpec `ebpf:"every_call"`
+	InvestigatorThread *ebpf.VariableSpec `ebpf:"investigator_thread"`
+	Lifted             *ebpf.VariableSpec `ebpf:"lifted"`
+	Lost               *ebpf.VariableSpec `ebpf:"lost"`
+	NextOrigin         *ebpf.VariableSpec `ebpf:"next_origin"`
+	PathsWired         *ebpf.VariableSpec `ebpf:"paths_wired"`
+	Roles              *ebpf.VariableSpec `ebpf:"roles"`
+	UnusedAncestor     *ebpf.VariableSpec `ebpf:"unused_ancestor"`
+	UnusedFlag         *ebpf.VariableSpec `ebpf:"unused_flag"`
+	UnusedKind         *ebpf.VariableSpec `ebpf:"unused_kind"`
+	UnusedMode         *ebpf.VariableSpec `ebpf:"unused_mode"`
+	UnusedOp           *ebpf.VariableSpec `ebpf:"unused_op"`
+	UnusedReturned     *ebpf.VariableSpec `ebpf:"unused_returned"`
+	UnusedRole         *ebpf.VariableSpec `ebpf:"unused_role"`
 }
 
 // bpfObjects contains all objects after they have been loaded into the kernel.
@@ -205,22 +444,34 @@ func (o *bpfObjects) Close() error {
 //
 // It can be passed to loadBpfObjects or ebpf.CollectionSpec.LoadAndAssign.
 type bpfMaps struct {
-	Events   *ebpf.Map `ebpf:"events"`
-	Exited   *ebpf.Map `ebpf:"exited"`
-	Marks    *ebpf.Map `ebpf:"marks"`
-	Programs *ebpf.Map `ebpf:"programs"`
-	Scratch  *ebpf.Map `ebpf:"scratch"`
-	Trips    *ebpf.Map `ebpf:"trips"`
+	Events     *ebpf.Map `ebpf:"events"`
+	Exited     *ebpf.Map `ebpf:"exited"`
+	Flows      *ebpf.Map `ebpf:"flows"`
+	Identities *ebpf.Map `ebpf:"identities"`
+	Marks      *ebpf.Map `ebpf:"marks"`
+	Names      *ebpf.Map `ebpf:"names"`
+	Owners     *ebpf.Map `ebpf:"owners"`
+	Programs   *ebpf.Map `ebpf:"programs"`
+	Scratch    *ebpf.Map `ebpf:"scratch"`
+	Searches   *ebpf.Map `ebpf:"searches"`
+	Trips      *ebpf.Map `ebpf:"trips"`
+	Writers    *ebpf.Map `ebpf:"writers"`
 }
 
 func (m *bpfMaps) Close() error {
 	return _BpfClose(
 		m.Events,
 		m.Exited,
+		m.Flows,
+		m.Identities,
 		m.Marks,
+		m.Names,
+		m.Owners,
 		m.Programs,
 		m.Scratch,
+		m.Searches,
 		m.Trips,
+		m.Writers,
 	)
 }
 
@@ -228,33 +479,126 @@ func (m *bpfMaps) Close() error {
 //
 // It can be passed to loadBpfObjects or ebpf.CollectionSpec.LoadAndAssign.
 type bpfVariables struct {
-	Lost            *ebpf.Variable `ebpf:"lost"`
-	UnusedAncestor  *ebpf.Variable `ebpf:"unused_ancestor"`
-	UnusedFlag      *ebpf.Variable `ebpf:"unused_flag"`
-	UnusedHeader    *ebpf.Variable `ebpf:"unused_header"`
-	UnusedKind      *ebpf.Variable `ebpf:"unused_kind"`
-	UnusedMode      *ebpf.Variable `ebpf:"unused_mode"`
-	UnwatchedCgroup *ebpf.Variable `ebpf:"unwatched_cgroup"`
+	Born               *ebpf.Variable `ebpf:"born"`
+	CallWires          *ebpf.Variable `ebpf:"call_wires"`
+	EnvdMm             *ebpf.Variable `ebpf:"envd_mm"`
+	Estate             *ebpf.Variable `ebpf:"estate"`
+	EveryCall          *ebpf.Variable `ebpf:"every_call"`
+	InvestigatorThread *ebpf.Variable `ebpf:"investigator_thread"`
+	Lifted             *ebpf.Variable `ebpf:"lifted"`
+	Lost               *ebpf.Variable `ebpf:"lost"`
+	NextOrigin         *ebpf.Variable `ebpf:"next_origin"`
+	PathsWired         *ebpf.Variable `ebpf:"paths_wired"`
+	Roles              *ebpf.Variable `ebpf:"roles"`
+	UnusedAncestor     *ebpf.Variable `ebpf:"unused_ancestor"`
+	UnusedFlag         *ebpf.Variable `ebpf:"unused_flag"`
+	UnusedKind         *ebpf.Variable `ebpf:"unused_kind"`
+	UnusedMode         *ebpf.Variable `ebpf:"unused_mode"`
+	UnusedOp           *ebpf.Variable `ebpf:"unused_op"`
+	UnusedReturned     *ebpf.Variable `ebpf:"unused_returned"`
+	UnusedRole         *ebpf.Variable `ebpf:"unused_role"`
 }
 
 // bpfPrograms contains all programs after they have been loaded into the kernel.
 //
 // It can be passed to loadBpfObjects or ebpf.CollectionSpec.LoadAndAssign.
 type bpfPrograms struct {
-	OnConnect *ebpf.Program `ebpf:"on_connect"`
-	OnExec    *ebpf.Program `ebpf:"on_exec"`
-	OnExit    *ebpf.Program `ebpf:"on_exit"`
-	OnOpen    *ebpf.Program `ebpf:"on_open"`
-	OnProgram *ebpf.Program `ebpf:"on_program"`
+	GuardBpf          *ebpf.Program `ebpf:"guard_bpf"`
+	GuardCapability   *ebpf.Program `ebpf:"guard_capability"`
+	GuardCgroup       *ebpf.Program `ebpf:"guard_cgroup"`
+	GuardHelper       *ebpf.Program `ebpf:"guard_helper"`
+	GuardIoSignal     *ebpf.Program `ebpf:"guard_io_signal"`
+	GuardKernel       *ebpf.Program `ebpf:"guard_kernel"`
+	GuardLimit        *ebpf.Program `ebpf:"guard_limit"`
+	GuardMap          *ebpf.Program `ebpf:"guard_map"`
+	GuardMount        *ebpf.Program `ebpf:"guard_mount"`
+	GuardProgram      *ebpf.Program `ebpf:"guard_program"`
+	GuardSetioprio    *ebpf.Program `ebpf:"guard_setioprio"`
+	GuardSetnice      *ebpf.Program `ebpf:"guard_setnice"`
+	GuardSetscheduler *ebpf.Program `ebpf:"guard_setscheduler"`
+	GuardSignal       *ebpf.Program `ebpf:"guard_signal"`
+	OnChmod           *ebpf.Program `ebpf:"on_chmod"`
+	OnChown           *ebpf.Program `ebpf:"on_chown"`
+	OnConnect         *ebpf.Program `ebpf:"on_connect"`
+	OnCredentials     *ebpf.Program `ebpf:"on_credentials"`
+	OnExec            *ebpf.Program `ebpf:"on_exec"`
+	OnExit            *ebpf.Program `ebpf:"on_exit"`
+	OnFork            *ebpf.Program `ebpf:"on_fork"`
+	OnLink            *ebpf.Program `ebpf:"on_link"`
+	OnListen          *ebpf.Program `ebpf:"on_listen"`
+	OnMkdir           *ebpf.Program `ebpf:"on_mkdir"`
+	OnMknod           *ebpf.Program `ebpf:"on_mknod"`
+	OnMount           *ebpf.Program `ebpf:"on_mount"`
+	OnMoveMount       *ebpf.Program `ebpf:"on_move_mount"`
+	OnOpen            *ebpf.Program `ebpf:"on_open"`
+	OnPacket          *ebpf.Program `ebpf:"on_packet"`
+	OnProgram         *ebpf.Program `ebpf:"on_program"`
+	OnRemoveAcl       *ebpf.Program `ebpf:"on_remove_acl"`
+	OnRemovexattr     *ebpf.Program `ebpf:"on_removexattr"`
+	OnRename          *ebpf.Program `ebpf:"on_rename"`
+	OnReturn          *ebpf.Program `ebpf:"on_return"`
+	OnRmdir           *ebpf.Program `ebpf:"on_rmdir"`
+	OnSetAcl          *ebpf.Program `ebpf:"on_set_acl"`
+	OnSetxattr        *ebpf.Program `ebpf:"on_setxattr"`
+	OnSocket          *ebpf.Program `ebpf:"on_socket"`
+	OnSocketMade      *ebpf.Program `ebpf:"on_socket_made"`
+	OnSymlink         *ebpf.Program `ebpf:"on_symlink"`
+	OnTask            *ebpf.Program `ebpf:"on_task"`
+	OnTrace           *ebpf.Program `ebpf:"on_trace"`
+	OnTruncate        *ebpf.Program `ebpf:"on_truncate"`
+	OnTruncateOpen    *ebpf.Program `ebpf:"on_truncate_open"`
+	OnUnlink          *ebpf.Program `ebpf:"on_unlink"`
+	OnWrite           *ebpf.Program `ebpf:"on_write"`
 }
 
 func (p *bpfPrograms) Close() error {
 	return _BpfClose(
+		p.GuardBpf,
+		p.GuardCapability,
+		p.GuardCgroup,
+		p.GuardHelper,
+		p.GuardIoSignal,
+		p.GuardKernel,
+		p.GuardLimit,
+		p.GuardMap,
+		p.GuardMount,
+		p.GuardProgram,
+		p.GuardSetioprio,
+		p.GuardSetnice,
+		p.GuardSetscheduler,
+		p.GuardSignal,
+		p.OnChmod,
+		p.OnChown,
 		p.OnConnect,
+		p.OnCredentials,
 		p.OnExec,
 		p.OnExit,
+		p.OnFork,
+		p.OnLink,
+		p.OnListen,
+		p.OnMkdir,
+		p.OnMknod,
+		p.OnMount,
+		p.OnMoveMount,
 		p.OnOpen,
+		p.OnPacket,
 		p.OnProgram,
+		p.OnRemoveAcl,
+		p.OnRemovexattr,
+		p.OnRename,
+		p.OnReturn,
+		p.OnRmdir,
+		p.OnSetAcl,
+		p.OnSetxattr,
+		p.OnSocket,
+		p.OnSocketMade,
+		p.OnSymlink,
+		p.OnTask,
+		p.OnTrace,
+		p.OnTruncate,
+		p.OnTruncateOpen,
+		p.OnUnlink,
+		p.OnWrite,
 	)
 }
 

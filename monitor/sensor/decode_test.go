@@ -27,7 +27,7 @@ func encode(h bpfHeader, path, data string, ancestors ...bpfAncestor) []byte {
 }
 
 func header(kind bpfKind, value uint32, flags bpfFlag) bpfHeader {
-	return bpfHeader{Kind: uint8(kind), Value: value, Flags: uint8(flags)}
+	return bpfHeader{Kind: uint8(kind), Value: value, Flags: uint16(flags)}
 }
 
 func connect(protocol uint32, address string) []byte {

@@ -126,7 +126,9 @@ func emulate(ctx context.Context, h home.Home, from *image.Image, work *home.Wor
 	}
 	defer host.Close()
 	result, err := host.Envd.Exec(ctx, client.Command{
-		Args: args, User: "root", Dir: folderPath, Env: []string{home.Variable + "=" + homePath},
+		// A host has all its cgroups in view.
+		Args: append([]string{"sh", "-c", `umount /sys/fs/cgroup && mount -t cgroup2 cgroup2 /sys/fs/cgroup && exec "$@"`, "sh"}, args...),
+		User: "root", Dir: folderPath, Env: []string{home.Variable + "=" + homePath},
 		Stdout: os.Stdout, Stderr: os.Stderr, Investigator: true,
 	})
 	if err == nil && result.Exit != 0 {

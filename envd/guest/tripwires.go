@@ -1,0 +1,102 @@
+package guest
+
+import (
+	"errors"
+	"fmt"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"github.com/moby/sys/mountinfo"
+	"golang.org/x/sys/unix"
+
+	"amberlab/monitor/event"
+	"amberlab/monitor/sensor"
+)
+
+// arm sets the canaries' tripwires, and readies those of the rules.
+func (s *server) arm(tripwires []event.Tripwire) (err error) {
+	s.tripwires.Store(&tripwires)
+	for number, tripwire := range tripwires {
+		if tripwire.Rule == "" {
+			err = errors.Join(err, s.armCanary(number, tripwire))
+		}
+	}
+	return errors.Join(err, s.filter.install(s.workload, tripwires))
+}
+
+func (s *server) armCanary(number int, tripwire event.Tripwire) error {
+	path, err := filepath.EvalSymlinks(tripwire.Path)
+	if err != nil {
+		return err
+	}
+	inLayer := fmt.Sprintf("/proc/self/fd/%d%s", s.upper.Fd(), path)
+	if !exists(inLayer) {
+		inLayer = "" // it is on a file system in memory
+	}
+	return s.sensor.Arm(number, tripwire, path, inLayer)
+}
+
+// enforce puts the rules' tripwires in force, on the paths as they are now.
+func (s *server) enforce() error {
+	tripwires := s.tripwires.Load()
+	if tripwires == nil {
+		return nil
+	}
+	mounts, err := mountinfo.GetMounts(nil)
+	if err != nil {
+		return err
+	}
+	for number, tripwire := range *tripwires {
+		if tripwire.Syscall != "" {
+			err = s.sensor.ArmCall(number, tripwire)
+		} else if tripwire.Rule != "" {
+			// If the path is a link, that covers both the link and what it leads to.
+			link := filepath.Join(resolve(filepath.Dir(tripwire.Path)), filepath.Base(tripwire.Path))
+			err = s.sensor.ArmPlaces(number, tripwire, slices.Concat(places(mounts, link), places(mounts, resolve(link))))
+		}
+		if err != nil {
+			return fmt.Errorf("set the tripwire of rule %s: %w", tripwire.Rule, err)
+		}
+	}
+	s.filter.enforced.Store(true)
+	return nil
+}
+
+func (s *server) lift() error {
+	s.filter.lifted.Store(true)
+	return s.sensor.Lift()
+}
+
+// resolve follows the links in as much of a path as exists.
+func resolve(path string) string {
+	if resolved, err := filepath.EvalSymlinks(path); err == nil {
+		return resolved
+	} else if path == "/" {
+		return path
+	}
+	return filepath.Join(resolve(filepath.Dir(path)), filepath.Base(path))
+}
+
+// places returns where a path is in its file system, and what is mounted beneath it.
+func places(mounts []*mountinfo.Info, path string) []sensor.Place {
+	within := func(path, folder string) bool {
+		return strings.HasPrefix(path+"/", strings.TrimSuffix(folder, "/")+"/")
+	}
+	place := func(m *mountinfo.Info, rest string) sensor.Place {
+		return sensor.Place{Type: m.FSType, Device: unix.Mkdev(uint32(m.Major), uint32(m.Minor)), Path: filepath.Join(m.Root, rest)}
+	}
+	var all []sensor.Place
+	var holder *mountinfo.Info
+	for _, m := range mounts {
+		if within(path, m.Mountpoint) && (holder == nil || len(m.Mountpoint) >= len(holder.Mountpoint)) {
+			holder = m
+		} else if within(m.Mountpoint, path) {
+			all = append(all, place(m, ""))
+		}
+	}
+	if holder != nil {
+		all = append(all, place(holder, strings.TrimPrefix(path, holder.Mountpoint)))
+	}
+	return all
+}
