@@ -78,7 +78,7 @@ func TestRulesTripwires(t *testing.T) {
 		if state := g.Inspect(t, "cat held; uname -n"); !strings.HasPrefix(state, "kept\ndev-") {
 			t.Errorf("the held calls had effect: %s", state)
 		}
-		labtest.Check(t, g.Envd.Lift(labtest.Context(t)))
+		labtest.Check(t, g.Envd.Lift(labtest.Context(t), 7, 8))
 		labtest.Check(t, g.Envd.Thaw(labtest.Context(t)))
 		labtest.Check(t, <-ended)
 		labtest.Check(t, <-ended)

@@ -73,10 +73,11 @@ func (c *Client) Enforce(ctx context.Context) error {
 	return c.simple(ctx, "enforce the tripwires", wire.Request{Enforce: true})
 }
 
-// Lift makes tripwires only report what they would hold, and lets the held calls
-// go through at the next Thaw. Events then needs the list without Hold.
-func (c *Client) Lift(ctx context.Context) error {
-	return c.simple(ctx, "lift the tripwires", wire.Request{Lift: true})
+// Lift makes the tripwires at the given places in Arm's list, or with none given
+// all, only report what they would hold. The held calls are made again at the next
+// Thaw. Events then needs those tripwires without Hold.
+func (c *Client) Lift(ctx context.Context, numbers ...int) error {
+	return c.simple(ctx, "lift the tripwires", wire.Request{Lift: &wire.Lift{Numbers: numbers}})
 }
 
 // Sense sets what the sensor reports.

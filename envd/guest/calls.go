@@ -111,8 +111,8 @@ func (s *server) dispatch(call *call, r *wire.Request) (reply wire.Reply, err er
 		err = s.arm(r.Arm)
 	case r.Enforce:
 		err = s.enforce()
-	case r.Lift:
-		err = s.lift()
+	case r.Lift != nil:
+		err = s.lift(r.Lift.Numbers)
 	case r.Sense == wire.SenseNothing:
 		err = s.sensor.Detach()
 	case r.Sense != "":

@@ -15,7 +15,8 @@ import (
 // filter fails the system calls that rules forbid, which BPF cannot do in this
 // kernel. seccomp asks envd about each, so that the answer can change.
 type filter struct {
-	enforced, lifted atomic.Bool
+	enforced atomic.Bool
+	lifted   atomic.Pointer[[event.MaxTripwires]bool]
 }
 
 // abiCall is the start of the kernel's struct seccomp_data.
@@ -23,8 +24,9 @@ type abiCall struct{ Number, Arch uint32 }
 
 // install puts the filter on the thread that starts the workload's commands.
 func (f *filter) install(starter *thread, tripwires []event.Tripwire) error {
-	holds := map[abiCall]bool{}
-	for _, t := range tripwires {
+	// For each call, the tripwire that the sensor reports: the first of the strongest.
+	wired := map[abiCall]int{}
+	for at, t := range tripwires {
 		if t.Syscall == "" || !t.Hold && !t.Deny {
 			continue
 		}
@@ -32,16 +34,18 @@ func (f *filter) install(starter *thread, tripwires []event.Tripwire) error {
 		for arch, numbers := range map[uint32][]int{unix.AUDIT_ARCH_X86_64: amd64, unix.AUDIT_ARCH_I386: i386} {
 			for _, number := range numbers {
 				call := abiCall{uint32(number), arch}
-				holds[call] = holds[call] || t.Hold
+				if other, taken := wired[call]; !taken || t.Hold && !tripwires[other].Hold {
+					wired[call] = at
+				}
 			}
 		}
 	}
-	if len(holds) == 0 {
+	if len(wired) == 0 {
 		return nil
 	}
 	const load, equal, give = unix.BPF_LD | unix.BPF_W | unix.BPF_ABS, unix.BPF_JMP | unix.BPF_JEQ | unix.BPF_K, unix.BPF_RET | unix.BPF_K
 	var code []unix.SockFilter
-	for call := range holds {
+	for call := range wired {
 		code = append(code, []unix.SockFilter{
 			{Code: load, K: uint32(unsafe.Offsetof(call.Arch))}, {Code: equal, K: call.Arch, Jf: 3},
 			{Code: load, K: uint32(unsafe.Offsetof(call.Number))}, {Code: equal, K: call.Number, Jf: 1},
@@ -55,12 +59,12 @@ func (f *filter) install(starter *thread, tripwires []event.Tripwire) error {
 		if errno != 0 {
 			return fmt.Errorf("forbid system calls: %w", errno)
 		}
-		go f.answer(listener, holds)
+		go f.answer(listener, wired, tripwires)
 		return nil
 	})
 }
 
-func (f *filter) answer(listener uintptr, holds map[abiCall]bool) {
+func (f *filter) answer(listener uintptr, wired map[abiCall]int, tripwires []event.Tripwire) {
 	for {
 		var question struct {
 			ID            uint64
@@ -80,8 +84,9 @@ func (f *filter) answer(listener uintptr, holds map[abiCall]bool) {
 			Error int32
 			Flags uint32
 		}{ID: question.ID}
-		switch hold := holds[question.Call]; {
-		case !f.enforced.Load(), hold && f.lifted.Load(), inEnvd(question.Thread):
+		number, lifted := wired[question.Call], f.lifted.Load()
+		switch hold := tripwires[number].Hold; {
+		case !f.enforced.Load(), hold && lifted != nil && lifted[number], inEnvd(question.Thread):
 			answer.Flags = unix.SECCOMP_USER_NOTIF_FLAG_CONTINUE
 		case hold:
 			answer.Error = -int32(sensor.ErrHeld)

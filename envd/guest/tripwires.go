@@ -63,9 +63,14 @@ func (s *server) enforce() error {
 	return nil
 }
 
-func (s *server) lift() error {
-	s.filter.lifted.Store(true)
-	return s.sensor.Lift()
+func (s *server) lift(numbers []int) error {
+	var lifted [event.MaxTripwires]bool
+	before := s.filter.lifted.Load()
+	for number := range lifted {
+		lifted[number] = len(numbers) == 0 || slices.Contains(numbers, number) || before != nil && before[number]
+	}
+	s.filter.lifted.Store(&lifted)
+	return s.sensor.Lift(&lifted)
 }
 
 // resolve follows the links in as much of a path as exists.

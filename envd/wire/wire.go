@@ -68,13 +68,18 @@ type Request struct {
 	// Arm sets the run's tripwires, which the sensor numbers by position.
 	Arm []event.Tripwire `json:"arm,omitempty"`
 	// Enforce puts in force those of them that belong to rules.
-	Enforce bool `json:"enforce,omitempty"`
-	// Lift makes them hold no more, and lets the held calls go through.
-	Lift bool `json:"lift,omitempty"`
+	Enforce bool  `json:"enforce,omitempty"`
+	Lift    *Lift `json:"lift,omitempty"`
 	// Sense sets what the sensor reports.
 	Sense Sense `json:"sense,omitempty"`
 	// Thaw lets the workload run. Every session starts with it stopped.
 	Thaw bool `json:"thaw,omitempty"`
+}
+
+// Lift makes tripwires hold no more, and has the held calls made again.
+type Lift struct {
+	// Numbers are their places in Arm. None stands for all.
+	Numbers []int `json:"numbers,omitempty"`
 }
 
 // Sense is how much the sensor reports.

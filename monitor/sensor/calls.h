@@ -72,7 +72,7 @@ int BPF_PROG(on_return, struct pt_regs *regs, long result)
 	struct wire wire = call_wires[call];
 	if (!role && !wire.mode && !every_call)
 		return 0;
-	int report = every_call || notable(role, regs, result), tripped = met(in_force(wire.mode), result);
+	int report = every_call || notable(role, regs, result), tripped = met(in_force(wire), result);
 	struct record *r;
 	if (!(report || tripped) || !watched() || in_envd(self()))
 		return 0;

@@ -81,7 +81,7 @@ int BPF_PROG(on_open, struct file *file)
 	int in_layer = in_overlay_layer(file), refused = 0;
 	struct record *r;
 	// The overlay's own inode has already reported an open that came through it.
-	int canary = mark && access & FMODE_READ && !(in_force(mark->wire.mode) == MODE_REPORT && mark->in_layer && in_layer);
+	int canary = mark && access & FMODE_READ && !(in_force(mark->wire) == MODE_REPORT && mark->in_layer && in_layer);
 	if (canary && (r = begin(KIND_CANARY, OP_NONE))) {
 		r->h.flags = access;
 		add_ancestors(r);

@@ -142,12 +142,12 @@ func (s *Sensor) ArmCall(number int, t event.Tripwire) error {
 // task ever goes on.
 const ErrHeld = unix.Errno(513)
 
-// Lift makes tripwires report what they would have held, and lets the held calls
-// go through once the workload runs.
-func (s *Sensor) Lift() error {
+// Lift makes the numbered tripwires report what they would have held, and has
+// the held calls made again once the workload runs.
+func (s *Sensor) Lift(lifted *[event.MaxTripwires]bool) error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if err := errors.Join(s.objects.Lifted.Set(uint32(1)), s.drain()); err != nil {
+	if err := errors.Join(s.objects.Lifted.Set(*lifted), s.drain()); err != nil {
 		return err
 	}
 	for _, pid := range s.held {

@@ -66,8 +66,9 @@ struct {
 
 // Set once a rule has a tripwire on a path.
 __u32 paths_wired;
-// Set once tripwires are to hold no more.
-__u32 lifted;
+// The tripwires that are to hold no more, by number.
+#define MAX_TRIPWIRES 1024
+__u8 lifted[MAX_TRIPWIRES];
 
 static long climb_to_root(__u32 i, struct search **context)
 {
@@ -128,12 +129,15 @@ static __noinline struct search *search(struct dentry *entry, __u32 checks)
 	return s->found.mode ? s : 0;
 }
 
-static __always_inline enum mode in_force(enum mode mode) { return mode == MODE_HOLD && lifted ? MODE_REPORT : mode; }
+static __always_inline enum mode in_force(struct wire wire)
+{
+	return wire.mode == MODE_HOLD && lifted[wire.number % MAX_TRIPWIRES] ? MODE_REPORT : wire.mode;
+}
 
 // trip reports a tripwire, and returns the hook's verdict.
 static __always_inline int trip(struct record *r, struct wire wire)
 {
-	enum mode mode = in_force(wire.mode);
+	enum mode mode = in_force(wire);
 	// The signal goes first, so that the task is stopping by the time envd hears.
 	// With one pending, the kernel winds the call back to be made again if the
 	// task ever goes on. Without one, that code would leak, so deny.
