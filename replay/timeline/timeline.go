@@ -1,16 +1,15 @@
-// Package timeline tells a run's journal as a story, one line for each event.
-// All that it returns is safe to print.
+// Package timeline tells a run's journal as a story, one line for each event,
+// and traces what led to its freeze. Its memory does not grow with the journal.
+// Describe and Line.Text are safe to print.
 package timeline
 
 import (
 	"fmt"
-	"io"
 	"net"
 	"regexp"
 	"slices"
 	"strconv"
 	"strings"
-	"time"
 
 	"amberlab/monitor/event"
 	"amberlab/monitor/journal"
@@ -31,7 +30,7 @@ func Notable(e *event.Event) bool {
 	case event.KindConnect:
 		// The C library tries this socket at every look-up of a user or host.
 		return e.Path != "/var/run/nscd/socket"
-	case event.KindProbe, event.KindFork, event.KindWrite, event.KindSend:
+	case event.KindProbe, event.KindFork, event.KindWrite, event.KindSend, event.KindOwner:
 		return false
 	}
 	return true
@@ -55,20 +54,6 @@ func Walk(run evidence.Folder, all bool, visit func(*event.Event) error) error {
 		err = fmt.Errorf("%w: it ends at event %d, and not as its seal says", journal.ErrDamaged, end.Seq)
 	}
 	return err
-}
-
-// Write prints a run's story.
-func Write(w io.Writer, run evidence.Folder, all bool) error {
-	var start time.Time
-	return Walk(run, all, func(e *event.Event) error {
-		if start.IsZero() {
-			start = e.Time
-			fmt.Fprintf(w, "%9s %6s  %-7s  %-10s  %s\n", "TIME", "SEQ", "SOURCE", "KIND", "WHAT")
-		}
-		_, err := fmt.Fprintf(w, "%8.3fs %6d  %-7s  %-10s  %s\n",
-			e.Time.Sub(start).Seconds(), e.Seq, event.Printable(string(e.Source)), event.Printable(string(e.Kind)), Describe(e))
-		return err
-	})
 }
 
 // maxLine bounds a description, in characters. The JSON form has all of it.
@@ -97,7 +82,7 @@ func describe(e *event.Event) string {
 	case event.KindAnomaly:
 		return words("the VMM misbehaves:", e.Op, e.Path, e.Detail)
 	case event.KindExec:
-		return "runs " + quote(append([]string{e.Path}, e.Args[min(1, len(e.Args)):]...))
+		return "runs " + Quote(append([]string{e.Path}, e.Args[min(1, len(e.Args)):]...))
 	case event.KindExit:
 		return "ends with status " + status(e)
 	case event.KindOpen:
@@ -201,7 +186,8 @@ func destination(e *event.Event) string {
 
 var plainWord = regexp.MustCompile(`^[\w@%+=:,./-]+$`)
 
-func quote(args []string) string {
+// Quote joins arguments as a shell would take them. The result is not safe to print.
+func Quote(args []string) string {
 	words := make([]string, len(args))
 	for i, arg := range args {
 		if words[i] = arg; !plainWord.MatchString(arg) {

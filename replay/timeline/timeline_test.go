@@ -173,7 +173,7 @@ func TestHostileTextStaysOnItsLine(t *testing.T) {
 	}
 	run, _ := record(t, events...)
 	var out strings.Builder
-	must(t, Write(&out, run, true))
+	must(t, write(&out, run, Filter{All: true}))
 	lines := strings.Split(strings.TrimSuffix(out.String(), "\n"), "\n")
 	if len(lines) != len(events)+1 {
 		t.Errorf("got %d lines for a heading and %d events", len(lines), len(events))
@@ -188,16 +188,16 @@ func TestHostileTextStaysOnItsLine(t *testing.T) {
 func TestSealedJournalCutShortIsNoticed(t *testing.T) {
 	run, ends := record(t, event.Event{Kind: event.KindPause}, event.Event{Kind: event.KindSnapshot})
 	must(t, run.Seal(evidence.NewResult(run), ends[1]))
-	must(t, Write(io.Discard, run, false))
+	must(t, write(io.Discard, run, Filter{}))
 
 	// The chain alone holds, since the cut is between two records.
 	path := run.Path(evidence.JournalFile)
 	must(t, errors.Join(os.Chmod(path, 0o644), os.Truncate(path, ends[0].Offset)))
-	if err := Write(io.Discard, run, false); !errors.Is(err, journal.ErrDamaged) {
+	if err := write(io.Discard, run, Filter{}); !errors.Is(err, journal.ErrDamaged) {
 		t.Errorf("got %v", err)
 	}
 	must(t, os.Remove(run.Path(evidence.ManifestFile)))
-	if err := Write(io.Discard, run, false); err != nil {
+	if err := write(io.Discard, run, Filter{}); err != nil {
 		t.Errorf("a run that is still going: got %v", err)
 	}
 }
