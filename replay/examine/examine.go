@@ -18,6 +18,7 @@ import (
 
 	"amberlab/envd/wire"
 	"amberlab/monitor/event"
+	"amberlab/replay/evidence"
 )
 
 // DefaultContent is how much of the changed files' content is taken, unless
@@ -30,8 +31,13 @@ type Examination struct {
 	Processes []wire.Process
 	// Changes is sorted by path.
 	Changes []wire.Change
-	// Omissions say what it does not cover.
-	Omissions []string
+	// ProcessOmissions and FileOmissions say what it does not cover.
+	ProcessOmissions, FileOmissions []string
+
+	// Annex is where it was stored, or nil for one that was just taken.
+	Annex *evidence.Annex
+	// NoEnvironment and NoContent say that an export withheld those.
+	NoEnvironment, NoContent bool
 
 	// content is by SHA-256.
 	content map[string]*io.SectionReader
@@ -89,7 +95,7 @@ func sides(c *wire.Change) []*wire.File {
 }
 
 // add takes in one record, within the bounds and if a file system could say it.
-func (x *Examination) add(payload []byte) (record wire.SurveyRecord, err error) {
+func (x *Examination) add(payload []byte, omissions *[]string) (record wire.SurveyRecord, err error) {
 	// The third share is for the records that announce content.
 	if x.cost += wire.SurveyCost(payload); x.cost > 3*wire.MaxSurveyCost {
 		return record, errors.New("it is too long")
@@ -104,9 +110,9 @@ func (x *Examination) add(payload []byte) (record wire.SurveyRecord, err error) 
 	case record.Process != nil:
 		x.Processes = append(x.Processes, *record.Process)
 	default:
-		x.Omissions = append(x.Omissions, fmt.Sprintf("%.500s", record.Omission))
+		*omissions = append(*omissions, fmt.Sprintf("%.500s", record.Omission))
 	}
-	if len(x.Processes) > wire.MaxSurveyProcesses || len(x.Changes) > wire.MaxSurveyChanges || len(x.Omissions) > wire.MaxSurveyOmissions {
+	if len(x.Processes) > wire.MaxSurveyProcesses || len(x.Changes) > wire.MaxSurveyChanges || len(*omissions) > wire.MaxSurveyOmissions {
 		err = errors.New("it has too many records")
 	}
 	return record, err

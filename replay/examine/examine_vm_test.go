@@ -69,8 +69,8 @@ func TestExaminationOfARealGuest(t *testing.T) {
 				t.Errorf("%s is %s", c.Path, examine.Verb(&c))
 			}
 		}
-		if len(x.Changes) < 3 || len(x.Processes) > 0 || len(x.Omissions) > 0 {
-			t.Errorf("got %d changes, processes %v and omissions %q", len(x.Changes), x.Processes, x.Omissions)
+		if len(x.Changes) < 3 || len(x.Processes) > 0 || len(x.FileOmissions) > 0 {
+			t.Errorf("got %d changes, processes %v and omissions %q", len(x.Changes), x.Processes, x.FileOmissions)
 		}
 	})
 
@@ -125,8 +125,8 @@ func TestExaminationOfARealGuest(t *testing.T) {
 		}
 	})
 	t.Run("names_a_mount_that_it_left_out", func(t *testing.T) {
-		if !strings.Contains(strings.Join(x.Omissions, "\n"), "at /mnt was not examined") {
-			t.Errorf("got %q", x.Omissions)
+		if !strings.Contains(strings.Join(x.FileOmissions, "\n"), "at /mnt was not examined") {
+			t.Errorf("got %q", x.FileOmissions)
 		}
 	})
 	t.Run("describes_a_process", func(t *testing.T) {

@@ -2,6 +2,7 @@ package examine
 
 import (
 	"bufio"
+	"cmp"
 	"context"
 	"crypto/sha256"
 	"encoding/hex"
@@ -26,29 +27,14 @@ func Take(ctx context.Context, guest Guest, request wire.Survey, scratch string)
 		return nil, err
 	}
 	x := &Examination{content: map[string]*io.SectionReader{}, files: []*os.File{spool}}
-	if request.Processes {
+	err = os.Remove(spool.Name())
+	if request.Processes && err == nil {
 		x.Processes = []wire.Process{}
+		err = (&receiver{x: x, omissions: &x.ProcessOmissions}).ask(ctx, guest, wire.Survey{Processes: true})
 	}
-	if request.Files {
+	if request.Processes = false; request.Files && err == nil {
 		x.Changes = []wire.Change{}
-	}
-	if err := os.Remove(spool.Name()); err != nil {
-		return nil, errors.Join(err, x.Close())
-	}
-	answer, to := io.Pipe()
-	ended := make(chan error, 1)
-	go func() {
-		err := guest.Survey(ctx, request, to)
-		_ = to.Close()
-		ended <- err
-	}()
-	r := &receiver{x: x, spool: spool, room: request.MaxContent}
-	if err = r.receive(bufio.NewReaderSize(answer, wire.MaxFrame)); err != nil {
-		err = fmt.Errorf("take the guest's answer: %w", err)
-	}
-	_ = answer.CloseWithError(err)
-	if surveyErr := <-ended; surveyErr != nil {
-		err = surveyErr
+		err = (&receiver{x: x, omissions: &x.FileOmissions, spool: spool, room: request.MaxContent}).ask(ctx, guest, request)
 	}
 	if err != nil {
 		return nil, errors.Join(err, x.Close())
@@ -58,8 +44,9 @@ func Take(ctx context.Context, guest Guest, request wire.Survey, scratch string)
 }
 
 type receiver struct {
-	x     *Examination
-	spool *os.File
+	x         *Examination
+	omissions *[]string
+	spool     *os.File
 	// room is how much more content may come.
 	room int64
 
@@ -67,6 +54,22 @@ type receiver struct {
 	file       *wire.File
 	start, end int64
 	sum        hash.Hash
+}
+
+func (r *receiver) ask(ctx context.Context, guest Guest, request wire.Survey) error {
+	answer, to := io.Pipe()
+	ended := make(chan error, 1)
+	go func() {
+		err := guest.Survey(ctx, request, to)
+		_ = to.Close()
+		ended <- err
+	}()
+	err := r.receive(bufio.NewReaderSize(answer, wire.MaxFrame))
+	if err != nil {
+		err = fmt.Errorf("take the guest's answer: %w", err)
+	}
+	_ = answer.CloseWithError(err)
+	return cmp.Or(<-ended, err)
 }
 
 func (r *receiver) receive(answer io.Reader) error {
@@ -94,7 +97,7 @@ func (r *receiver) receive(answer io.Reader) error {
 }
 
 func (r *receiver) record(payload []byte) error {
-	record, err := r.x.add(payload)
+	record, err := r.x.add(payload, r.omissions)
 	switch {
 	case err != nil:
 		return err

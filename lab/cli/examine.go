@@ -1,0 +1,80 @@
+package cli
+
+import (
+	"context"
+	"fmt"
+
+	"github.com/spf13/cobra"
+
+	"amberlab/envd/wire"
+	"amberlab/monitor/event"
+	"amberlab/replay/evidence"
+	"amberlab/replay/examine"
+)
+
+var wholeSurvey = wire.Survey{Processes: true, Files: true, MaxContent: examine.DefaultContent}
+
+// keptMachine is Folder.MachineAt for a run that has ended.
+func keptMachine(folder evidence.Folder, at evidence.At) (*evidence.Kept, error) {
+	if !folder.Sealed() {
+		return nil, badInputf("run %s has not ended (wait for it, or freeze it)", folder.ID())
+	}
+	return folder.MachineAt(at)
+}
+
+func addFreshFlag(c *cobra.Command) *bool {
+	return c.Flags().Bool("fresh", false, "examine a copy of the machine, even if the run holds an examination")
+}
+
+// examination returns the one that the run holds, if that will do, and otherwise
+// takes one in a copy of the machine.
+func (a *app) examination(ctx context.Context, folder evidence.Folder, at evidence.At, request wire.Survey, fresh bool) (*examine.Examination, error) {
+	if at == evidence.AtFreeze && !fresh {
+		if x, err := storedExamination(folder, request); x != nil || err != nil {
+			return x, err
+		}
+	}
+	if _, err := keptMachine(folder, at); err != nil {
+		return nil, err
+	}
+	return a.examineCopy(ctx, folder, at, request)
+}
+
+func storedExamination(folder evidence.Folder, request wire.Survey) (*examine.Examination, error) {
+	annex, err := examine.Stored(folder)
+	if annex == nil {
+		return nil, err
+	}
+	x, err := examine.Load(annex)
+	if err != nil {
+		return nil, err
+	}
+	if x.Keep(request.Under); !request.Files {
+		x.Changes = nil
+	}
+	return x, nil
+}
+
+// addExamination gives a frozen run the annex with which `ps`, `diff` and `report`
+// need no machine. It does nothing to a run that has one, or has no snapshot.
+func (a *app) addExamination(ctx context.Context, folder evidence.Folder, key *evidence.Key) error {
+	if annex, err := examine.Stored(folder); annex != nil || err != nil {
+		return err
+	}
+	if _, err := keptMachine(folder, evidence.AtFreeze); err != nil {
+		return nil
+	}
+	x, err := a.examineCopy(ctx, folder, evidence.AtFreeze, wholeSurvey)
+	if err != nil {
+		return err
+	}
+	defer x.Close()
+	_, err = folder.FillAnnex(key, examine.AnnexKind, x.Store)
+	return err
+}
+
+func (a *app) warnAll(warnings ...string) {
+	for _, warning := range warnings {
+		fmt.Fprintln(a.stderr, "warning:", event.Printable(warning))
+	}
+}

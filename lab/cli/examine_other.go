@@ -1,0 +1,15 @@
+//go:build !linux
+
+package cli
+
+import (
+	"context"
+
+	"amberlab/envd/wire"
+	"amberlab/replay/evidence"
+	"amberlab/replay/examine"
+)
+
+func (*app) examineCopy(_ context.Context, folder evidence.Folder, at evidence.At, _ wire.Survey) (*examine.Examination, error) {
+	return nil, badInputf("examining run %s %s needs Linux (do it on the lab's host, whose exports hold an examination of the freeze)", folder.ID(), at.Phrase())
+}
