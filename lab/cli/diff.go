@@ -61,6 +61,9 @@ func (a *app) replayDiff() *cobra.Command {
 			o.between, o.full = c.Flags().Changed("from"), o.full || len(args) > 1
 			*o.fresh = *o.fresh || c.Flags().Changed("max-content")
 			folder, err := a.findRun(c.Context(), args[0])
+			if err == nil {
+				err = keepOut(folder, o.extract)
+			}
 			if err != nil {
 				return err
 			}

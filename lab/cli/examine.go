@@ -3,6 +3,8 @@ package cli
 import (
 	"context"
 	"fmt"
+	"os"
+	"path/filepath"
 
 	"github.com/spf13/cobra"
 
@@ -70,6 +72,21 @@ func (a *app) addExamination(ctx context.Context, folder evidence.Folder, key *e
 	}
 	defer x.Close()
 	_, err = folder.FillAnnex(key, examine.AnnexKind, x.Store)
+	return err
+}
+
+// keepOut refuses to write into a run's folder, which would break its seal.
+func keepOut(folder evidence.Folder, target string) error {
+	run, err := os.Stat(string(folder))
+	if target == "" || err != nil {
+		return nil
+	}
+	dir, err := filepath.Abs(target)
+	for ; err == nil && dir != filepath.Dir(dir); dir = filepath.Dir(dir) {
+		if info, err := os.Stat(dir); err == nil && os.SameFile(info, run) {
+			return badInputf("%s is in the run's folder, whose seal it would break (name another place)", target)
+		}
+	}
 	return err
 }
 

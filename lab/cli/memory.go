@@ -47,6 +47,9 @@ func (a *app) replayMemory() *cobra.Command {
 				return badInputf("write the core: %s exists (remove it, or name another file)", output)
 			}
 			folder, err := a.findRun(c.Context(), args[0])
+			if err == nil {
+				err = keepOut(folder, output)
+			}
 			if err != nil {
 				return err
 			}

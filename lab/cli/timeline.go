@@ -19,7 +19,7 @@ import (
 
 // forensicCommands only read: they work on any copy of a run.
 func (a *app) forensicCommands() []*cobra.Command {
-	return []*cobra.Command{a.replayTimeline(), a.replayPs(), a.replayDiff(), a.replayMemory()}
+	return []*cobra.Command{a.replayTimeline(), a.replayPs(), a.replayDiff(), a.replayMemory(), a.reportCommand()}
 }
 
 func (a *app) replayTimeline() *cobra.Command {

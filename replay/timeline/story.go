@@ -21,8 +21,8 @@ type Line struct {
 	Depth int
 	// Cited says that a finding rests on the event.
 	Cited bool
-	// sender names the process behind an event of the network.
-	sender string
+	// Sender names the process behind an event of the network, and is safe to print.
+	Sender string
 }
 
 // Text is safe to print.
@@ -30,7 +30,7 @@ func (l Line) Text() string {
 	if l.Event == nil {
 		return fmt.Sprintf("... %d more", l.Skipped)
 	}
-	return l.sender + Describe(l.Event)
+	return words(l.Sender, Describe(l.Event))
 }
 
 // Telling says how a story was chosen.
@@ -120,7 +120,7 @@ func lineOf(a *act, cited bool) Line {
 	l := Line{Event: a.Event, Elapsed: a.elapsed, Cited: cited}
 	if a.by.process != nil {
 		if l.Depth = min(1+a.by.depth, maxDepth); a.PID == 0 {
-			l.sender = fmt.Sprintf("%s[%d] ", event.Printable(fmt.Sprintf("%.16s", a.by.comm)), a.by.pid)
+			l.Sender = fmt.Sprintf("%s[%d]", event.Printable(fmt.Sprintf("%.16s", a.by.comm)), a.by.pid)
 		}
 	} else if a.Source != event.SourceLab {
 		l.Depth = 1
