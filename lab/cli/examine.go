@@ -2,6 +2,7 @@ package cli
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -57,21 +58,38 @@ func storedExamination(folder evidence.Folder, request wire.Survey) (*examine.Ex
 	return x, nil
 }
 
-// addExamination gives a frozen run the annex with which `ps`, `diff` and `report`
-// need no machine. It does nothing to a run that has one, or has no snapshot.
-func (a *app) addExamination(ctx context.Context, folder evidence.Folder, key *evidence.Key) error {
+// examineForExport gives a frozen run the annex with which `ps`, `diff` and
+// `report` need no machine. A guest that cannot be examined is still evidence.
+func (a *app) examineForExport(ctx context.Context, folder evidence.Folder) {
 	if annex, err := examine.Stored(folder); annex != nil || err != nil {
-		return err
+		return
 	}
 	if _, err := keptMachine(folder, evidence.AtFreeze); err != nil {
-		return nil
+		return
+	}
+	if err := a.addExamination(ctx, folder); err != nil && ctx.Err() == nil {
+		a.warnAll("the bundle has no examination, so `replay ps` and `replay diff` will need a VM: " + err.Error())
+	}
+}
+
+func (a *app) addExamination(ctx context.Context, folder evidence.Folder) error {
+	given, err := os.Stat(string(folder))
+	if own, _ := os.Stat(filepath.Join(a.home.Runs(), folder.ID())); err != nil || !os.SameFile(given, own) {
+		return errors.New("the run is not in this home (import it first)")
 	}
 	x, err := a.examineCopy(ctx, folder, evidence.AtFreeze, wholeSurvey)
 	if err != nil {
 		return err
 	}
 	defer x.Close()
-	_, err = folder.FillAnnex(key, examine.AnnexKind, x.Store)
+	key, err := a.home.Key()
+	if err != nil {
+		return err
+	}
+	annex, err := folder.FillAnnex(key, examine.AnnexKind, x.Store)
+	if err == nil {
+		fmt.Fprintf(a.stderr, "Examined the frozen machine, and added that to the run as the annex %s.\n", annex.Name())
+	}
 	return err
 }
 

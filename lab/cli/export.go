@@ -26,6 +26,7 @@ type exportFlags struct {
 	output              string
 	to                  []string
 	preview, noTemplate bool
+	noExamination       bool
 }
 
 // exported is what an export wrote, or would write.
@@ -63,8 +64,9 @@ func (a *app) exportCommand() *cobra.Command {
 	c.Flags().StringSliceVar(&f.Parts, "withhold", nil, "leave out these `PARTS`: "+strings.Join(withhold.Parts, ", "))
 	c.Flags().StringSliceVar(&f.Fields, "withhold-field", nil, "leave these `FIELDS` out of every event, such as body, headers, args or command")
 	c.Flags().StringArrayVar(&f.to, "to", nil, "encrypt to this age or SSH public `KEY`, or those in this file; may be repeated")
-	c.Flags().BoolVar(&f.preview, "preview", false, "say what would be withheld and where it can still be found, and write nothing")
+	c.Flags().BoolVar(&f.preview, "preview", false, "say what would be withheld and where it can still be found, and write no bundle")
 	c.Flags().BoolVar(&f.noTemplate, "no-template", false, "leave out the template, for a home that has it")
+	c.Flags().BoolVar(&f.noExamination, "no-examination", false, "do not examine the frozen machine, without which ps and diff need a VM")
 	return a.withJSON(c)
 }
 
@@ -95,6 +97,9 @@ func (a *app) export(ctx context.Context, name string, f *exportFlags) (*exporte
 		if done.Bundle, err = bundlePath(f.output, filepath.Base(done.ID)+bundle.Extension(done.Encrypted), run); err != nil {
 			return nil, err
 		}
+	}
+	if !f.noExamination {
+		a.examineForExport(ctx, run)
 	}
 	plan, err := a.planExport(ctx, run, f.Request)
 	if err != nil {
