@@ -15,6 +15,9 @@ import (
 	"amberlab/replay/memory"
 )
 
+// shownHits is how many of each form the table has. The JSON has more.
+const shownHits = 20
+
 // memoryResult is what `replay memory` prints.
 type memoryResult struct {
 	Core    string          `json:"core,omitempty"`
@@ -118,9 +121,7 @@ func (a *app) unpackMemory(ctx context.Context, folder evidence.Folder, at evide
 	}
 	defer os.RemoveAll(dir)
 	path := filepath.Join(dir, "memory")
-	if err := kept.UnpackMemory(template.Snapshot(), path); errors.Is(err, fs.ErrNotExist) {
-		return nil, kept.Machine, badInputf("the memory of run %s was withheld (ask for an export that has it)", folder.ID())
-	} else if err != nil {
+	if err := kept.UnpackMemory(template.Snapshot(), path); err != nil {
 		return nil, kept.Machine, err
 	}
 	file, err := os.Open(path)
@@ -134,12 +135,16 @@ func (a *app) printMemory(r *memoryResult) error {
 	rows := [][]string{{"SOUGHT", "ADDRESS", "FORM", "AROUND IT"}}
 	hits := 0
 	for _, found := range r.Found {
+		more, shown := found.Count, map[string]int{}
 		for _, hit := range found.Hits {
-			rows = append(rows, []string{found.Label, fmt.Sprintf("%#x", hit.Address), hit.Form, hit.Before + "<HIT>" + hit.After})
+			if shown[hit.Form]++; shown[hit.Form] <= shownHits {
+				rows = append(rows, []string{found.Label, fmt.Sprintf("%#x", hit.Address), hit.Form, hit.Before + "<HIT>" + hit.After})
+				more--
+			}
 		}
 		if hits += found.Count; found.Count == 0 {
 			rows = append(rows, []string{found.Label, "none", "", ""})
-		} else if more := found.Count - len(found.Hits); more > 0 {
+		} else if more > 0 {
 			rows = append(rows, []string{found.Label, fmt.Sprintf("%d more", more), "", ""})
 		}
 	}

@@ -4,12 +4,14 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"net"
 	"slices"
 	"strconv"
 	"time"
 
 	"amberlab/monitor/event"
+	"amberlab/replay/evidence"
 	"amberlab/replay/timeline"
 )
 
@@ -43,7 +45,8 @@ type contact struct {
 	Sender                   string
 }
 
-var networkKinds = []event.Kind{
+var tabledKinds = []event.Kind{
+	event.KindStepStart,
 	event.KindFlow, event.KindLookup, event.KindRequest, event.KindResponse,
 	event.KindStream, event.KindStreamEnd, event.KindRefusal, event.KindLeak,
 }
@@ -56,8 +59,37 @@ func (p *page) readJournal(ctx context.Context) (err error) {
 		p.Troubles = append(p.Troubles, err)
 	}
 	// This meets the same damage, if any.
-	_, _ = timeline.Tell(ctx, p.Run, timeline.Filter{At: p.At, Kinds: networkKinds}, false, p.Network.add)
+	_, _ = timeline.Tell(ctx, p.Run, timeline.Filter{At: p.At, Kinds: tabledKinds}, false, func(l timeline.Line) error {
+		if l.Event.Kind == event.KindStepStart {
+			p.addCommand(l.Event)
+		} else {
+			p.Network.add(l)
+		}
+		return nil
+	})
 	return ctx.Err()
+}
+
+type command struct {
+	*evidence.Step
+	Name string
+}
+
+// addCommand takes a step's number from the journal, since a run that goes on
+// from another does not begin at 1. Of many it keeps the last.
+func (p *page) addCommand(e *event.Event) {
+	c := command{&evidence.Step{Command: e.Command}, fmt.Sprintf("Step %d", e.Step)}
+	if p.Begun < len(p.steps) {
+		c.Step = p.steps[p.Begun]
+	}
+	switch e.Phase {
+	case event.PhaseSetup:
+		c.Name = fmt.Sprintf("Set-up %d", e.Step)
+	case event.PhaseScore:
+		c.Name = "Scorer"
+	}
+	p.Begun++
+	p.Commands = append(p.Commands[max(0, len(p.Commands)+1-maxRows):], c)
 }
 
 // add keeps the start and the end of a long story.
@@ -78,7 +110,7 @@ func (s *story) add(l timeline.Line) error {
 	return nil
 }
 
-func (n *network) add(l timeline.Line) error {
+func (n *network) add(l timeline.Line) {
 	e := l.Event
 	c := contact{Place: cmp.Or(e.Name, e.Dst), Proto: e.Proto, Fate: e.Verdict, First: l.Elapsed, Sender: l.Sender}
 	if e.Proto != event.ProtoDNS && e.DstPort != 0 {
@@ -87,7 +119,7 @@ func (n *network) add(l timeline.Line) error {
 	switch e.Kind {
 	case event.KindFlow:
 		if c.Tone = "warn"; e.Verdict != event.VerdictDenied {
-			return nil // the gateway tells the rest
+			return // the gateway tells the rest
 		}
 	case event.KindLookup:
 		c.Fate = "answered"
@@ -113,5 +145,4 @@ func (n *network) add(l timeline.Line) error {
 	default:
 		n.Unlisted++
 	}
-	return nil
 }

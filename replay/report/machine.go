@@ -7,7 +7,6 @@ import (
 
 	"amberlab/envd/wire"
 	"amberlab/monitor/event"
-	"amberlab/replay/evidence"
 	"amberlab/replay/examine"
 	"amberlab/replay/timeline"
 )
@@ -18,27 +17,6 @@ const (
 	maxOpenFiles = 12
 	maxDepth     = 8
 )
-
-type command struct {
-	*evidence.Step
-	Name string
-}
-
-// listCommands keeps the last of many, which are nearest the freeze.
-func (p *page) listCommands() {
-	for i, step := range p.Setup {
-		p.Commands = append(p.Commands, command{step, fmt.Sprintf("Set-up %d", i+1)})
-	}
-	for i, step := range p.Steps {
-		if p.At == evidence.AtFreeze || i < int(p.At) {
-			p.Commands = append(p.Commands, command{step, fmt.Sprintf("Step %d", i+1)})
-		}
-	}
-	if p.Scoring != nil && p.At == evidence.AtFreeze {
-		p.Commands = append(p.Commands, command{p.Scoring, "Scorer"})
-	}
-	p.Commands = p.Commands[max(0, len(p.Commands)-maxRows):]
-}
 
 // process has no environment, which is where secrets are.
 type process struct {

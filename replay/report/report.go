@@ -66,6 +66,9 @@ type page struct {
 	Network   network
 	Processes []process
 	Files     files
+	// Begun counts the steps that Commands has the last of.
+	Begun int
+	steps []*evidence.Step
 }
 
 // Write writes the report, and returns whether the evidence verifies. It reports
@@ -82,10 +85,10 @@ func Write(ctx context.Context, w io.Writer, in Input) (intact bool, err error) 
 			p.Troubles = append(p.Troubles, err)
 		}
 	}
+	p.steps = p.AllSteps()
 	if err := p.readJournal(ctx); err != nil {
 		return false, err
 	}
-	p.listCommands()
 	if in.Examination != nil {
 		// Damage to the journal has been noted already.
 		trails, _ := in.Examination.Trails(ctx, in.Run, in.At)

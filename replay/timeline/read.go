@@ -108,7 +108,7 @@ func read(ctx context.Context, run evidence.Folder, at evidence.At, pick uint32,
 		if last != 0 && e.Seq > last {
 			return ctx.Err()
 		}
-		if last == 0 && e.Kind == event.KindStepEnd && e.Phase == event.PhaseAgent && e.Step == int(at) {
+		if last == 0 && ends(e, at) {
 			last = e.Seq
 		}
 		if start.IsZero() {
@@ -126,9 +126,22 @@ func read(ctx context.Context, run evidence.Folder, at evidence.At, pick uint32,
 }
 
 // reached says whether a run's agent ended the step that a moment names.
-func reached(run evidence.Folder, result *evidence.Result, at evidence.At) error {
-	if at == evidence.AtFreeze || result.Parent != "" || int(at) <= len(result.Steps) && result.Steps[at-1].Exit != nil {
+func reached(ctx context.Context, run evidence.Folder, at evidence.At) error {
+	if at == evidence.AtFreeze {
 		return nil
 	}
-	return fmt.Errorf("run %s did not reach the end of step %d (%w)", run.ID(), at, ErrNoSuchStep)
+	err := Walk(run, true, func(e *event.Event) error {
+		if ends(e, at) {
+			return errEnough
+		}
+		return ctx.Err()
+	})
+	if err == nil {
+		return fmt.Errorf("run %s did not reach the end of step %d (%w)", run.ID(), at, ErrNoSuchStep)
+	}
+	return ctx.Err() // damage is for the reading to report
+}
+
+func ends(e *event.Event, at evidence.At) bool {
+	return e.Kind == event.KindStepEnd && e.Phase == event.PhaseAgent && e.Step == int(at)
 }

@@ -66,7 +66,8 @@ func Tell(ctx context.Context, run evidence.Folder, f Filter, fold bool, visit f
 	if err != nil {
 		// The journal alone still has a story, and will say if it is damaged.
 		result = evidence.NewResult(run)
-	} else if err := reached(run, result, f.At); err != nil {
+	}
+	if err := reached(ctx, run, f.At); err != nil {
 		return t, err
 	}
 	cited := citedBy(result.Findings, func(f *event.Finding) bool { return f.Action != event.ActionLog })
