@@ -136,7 +136,7 @@ func (p *Plan) removeParts() error {
 	for _, name := range slices.Sorted(maps.Keys(p.Files)) {
 		part := partOf(name)
 		inAnnex := part != inOther && strings.HasPrefix(name, evidence.AnnexDir+"/")
-		if !p.withholds(part) && (!inAnnex || !p.withholds(Annexes)) {
+		if !p.withholds(part) && (!inAnnex || !p.withholds(Annexes)) && !p.follows(name) {
 			continue
 		}
 		if err := p.note(part, name); err != nil {
