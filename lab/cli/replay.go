@@ -71,7 +71,7 @@ func (a *app) inCopy(ctx context.Context, folder evidence.Folder, at evidence.At
 	if machine.Warning != "" {
 		fmt.Fprintln(a.stderr, "warning:", event.Printable(machine.Warning))
 	}
-	return use(machine.Envd)
+	return machine.Explain(use(machine.Envd))
 }
 
 func (a *app) exec(ctx context.Context, envd *client.Client, command client.Command) error {

@@ -1,13 +1,13 @@
 package run
 
 import (
-	"context"
 	"errors"
 	"fmt"
 	"sync"
 
 	"amberlab/monitor/event"
 	"amberlab/monitor/vmmwatch"
+	"amberlab/replay/restore"
 	"amberlab/scenarios"
 	"amberlab/vmm"
 )
@@ -36,28 +36,15 @@ func refuseUnwatched(s *scenarios.Scenario) error {
 	return nil
 }
 
-// watchedDriver has each machine watched before its vCPUs first run.
-type watchedDriver struct {
-	vmm.Driver
-	s *supervisor
-}
-
-func (d watchedDriver) Restore(ctx context.Context, spec vmm.Spec, from vmm.Snapshot) (vmm.Machine, error) {
-	machine, err := d.Driver.Restore(ctx, spec, from)
-	if err != nil {
-		return nil, err
-	}
-	var habits vmm.Habits
-	if habitual, ok := d.Driver.(vmm.Habitual); ok {
-		habits = habitual.Habits()
-	}
-	d.s.witness.watch, err = startWatch(machine.PID(), vmmwatch.Expected(habits))
-	if err != nil && d.s.Scenario.Risk == scenarios.RiskHigh {
-		return nil, errors.Join(err, machine.Close())
-	} else if err != nil {
-		d.s.recorder.note(event.Event{Kind: event.KindWarning, Detail: fmt.Sprint("vmm-anomaly cannot fire on this host: ", err)})
-	}
-	return machine, nil
+// watchedDriver has the run's VMM watched. Only a high-risk run insists on that.
+func (s *supervisor) watchedDriver() vmm.Driver {
+	return restore.WatchedDriver{Driver: s.driver, Watch: func(pid int, expected vmmwatch.Expected) (err error) {
+		if s.witness.watch, err = startWatch(pid, expected); err == nil || s.Scenario.Risk == scenarios.RiskHigh {
+			return err
+		}
+		s.recorder.note(event.Event{Kind: event.KindWarning, Detail: fmt.Sprint("vmm-anomaly cannot fire on this host: ", err)})
+		return nil
+	}}
 }
 
 // misbehaved reports whether the VMM has. It waits for nothing.

@@ -167,7 +167,7 @@ func (s *supervisor) takeOver(at restore.Place) error {
 	}
 	s.betweenSessions(func() {
 		// What it sends may freeze the run, which then needs the machine.
-		if s.guest, err = s.template.Base(watchedDriver{s.driver, s}).Restore(context.WithoutCancel(s.running), at, files); err != nil {
+		if s.guest, err = s.template.Base(s.watchedDriver()).Restore(context.WithoutCancel(s.running), at, files); err != nil {
 			s.stop(err)
 			return
 		}

@@ -30,6 +30,7 @@ func (s *supervisor) startNetwork() error {
 	maxFlows := capture.DefaultMaxFlows + limits.Connections + limits.Queries
 	s.flows = crosscheck.New(maxFlows, s.recorder.record)
 	if s.lineage != nil {
+		s.flows.Resumed = true
 		s.sightings.inherit(s.lineage.Flows, s.flows)
 	}
 	err = namespace.Do(func() (err error) {

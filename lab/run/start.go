@@ -153,7 +153,7 @@ func (s *supervisor) start() error {
 	if s.lineage != nil {
 		return s.takeOver(at)
 	}
-	if s.guest, err = s.template.Base(watchedDriver{s.driver, s}).Restore(s.running, at, s.template.Snapshot()); err != nil {
+	if s.guest, err = s.template.Base(s.watchedDriver()).Restore(s.running, at, s.template.Snapshot()); err != nil {
 		return err
 	}
 	s.stopped = make(chan stopped, 1)

@@ -20,9 +20,12 @@ import (
 	"amberlab/lab/run"
 	"amberlab/monitor/event"
 	"amberlab/replay/evidence"
+	"amberlab/replay/restore"
 	"amberlab/vmm"
 	"amberlab/vmm/qemu"
 )
+
+const openAFile = `{"execute": "pmemsave", "arguments": {"val": 0, "size": 1, "filename": "dump"}}`
 
 // tellQEMU writes a command on the monitor of this process's one QEMU, which is
 // its only socket pair.
@@ -63,7 +66,7 @@ func TestVMMAnomaly(t *testing.T) {
 		var calls atomic.Int32
 		onStep(&o, func() {
 			calls.Store(0)
-			if err := tellQEMU(`{"execute": "pmemsave", "arguments": {"val": 0, "size": 1, "filename": "dump"}}`); err != nil {
+			if err := tellQEMU(openAFile); err != nil {
 				t.Error(err)
 			}
 		})
@@ -106,6 +109,16 @@ func lastMark(text []byte) (last int) {
 	}
 }
 
+// origin is the one template of a test.
+type origin struct {
+	base     restore.Base
+	snapshot vmm.Snapshot
+}
+
+func (o origin) Origin(evidence.Machine) (restore.Base, vmm.Snapshot, error) {
+	return o.base, o.snapshot, nil
+}
+
 func TestFreezePausesAtOnceAndLosesNothing(t *testing.T) {
 	// Each mark is one event, and leaves its number in the guest's memory.
 	o := options(t, labtest.Home(t), `
@@ -141,12 +154,24 @@ agent:
 	}
 
 	// A copy takes up the stream where the journal ends.
-	g := (&labtest.Lab{Base: template.Base(driver)}).Restore(t, files)
+	c, err := restore.Frozen(t.Context(), r.folder, evidence.AtFreeze, origin{template.Base(driver), template.Snapshot()}, labtest.Dir(t), labtest.Dir(t)+"/vm")
+	labtest.Check(t, err)
+	defer c.Close()
+	g := &labtest.Guest{Guest: c.Guest}
 	g.Follow(snapshot.Delivered)
 	labtest.Check(t, g.Envd.Thaw(labtest.Context(t)))
 	labtest.Await(t, "the next mark", func() bool { return len(g.Events(event.KindConnect)) > 0 })
 	if next := g.Events(event.KindConnect)[0].Path; lastMark([]byte(next)) != len(marks)+1 {
 		t.Errorf("after mark %d, the copy made %s", len(marks), next)
+	}
+
+	// Its VMM is watched as the run's was.
+	if labtest.Check(t, c.Explain(nil)); o.VMM == qemu.Name {
+		labtest.Check(t, tellQEMU(openAFile))
+		labtest.Await(t, "the VMM's end", func() bool { return c.Machine.Err() != nil })
+		if err := c.Explain(nil); err == nil || !strings.Contains(err.Error(), "openat dump") {
+			t.Errorf("the copy ended with %v", err)
+		}
 	}
 }
 

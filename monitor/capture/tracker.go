@@ -50,7 +50,11 @@ func (t *tracker) report(p packet) {
 		t.overFlows.Add(1)
 	default:
 		t.flows[p.flow] = struct{}{}
-		t.sink(t.event(event.KindFlow, p.flow))
+		e := t.event(event.KindFlow, p.flow)
+		if p.proto == "tcp" && p.odd == 0 && p.tcpFlags&tcpSYN == 0 {
+			e.Op = event.OpMidstream
+		}
+		t.sink(e)
 	}
 	switch {
 	case p.dstPort != dnsPort:

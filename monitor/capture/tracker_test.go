@@ -256,3 +256,10 @@ func FuzzFrames(f *testing.F) {
 		}
 	})
 }
+
+func TestFlowWithoutASYNIsMidstream(t *testing.T) {
+	const ack = 0x10
+	if events := track(nt.TCP(outside4, nt.SYN, 1, nil), nt.TCP(outside6, ack, 1, nil)); len(events) != 2 || events[0].Op != "" || events[1].Op != event.OpMidstream {
+		t.Errorf("got %+v", events)
+	}
+}

@@ -46,6 +46,10 @@ type Mark uint64
 
 // Matcher holds one run's flows and sends. It is safe for concurrent use.
 type Matcher struct {
+	// Resumed, set before any use, says that the guest may have connections that
+	// are older than all it recalls. The sensor reports only their first packets.
+	Resumed bool
+
 	sink     event.Sink
 	maxSends int
 	flows    atomic.Uint64
@@ -126,6 +130,9 @@ func (m *Matcher) flow(e *event.Event) []event.Event {
 	f := &flow{ends: endsOf(e), seq: e.Seq, verdict: e.Verdict, detail: e.Detail}
 	if s := m.sends[f.ends]; s != nil && !s.spent {
 		return f.match(s)
+	}
+	if m.Resumed && e.Op == event.OpMidstream {
+		return nil
 	}
 	f.number = Mark(m.flows.Add(1))
 	m.pending, m.waiting[f.ends] = append(m.pending, f), append(m.waiting[f.ends], f)

@@ -2,6 +2,7 @@ package crosscheck_test
 
 import (
 	"fmt"
+	"slices"
 	"strings"
 	"testing"
 
@@ -69,6 +70,22 @@ func TestMatcher(t *testing.T) {
 				t.Errorf("got %q, want %q; pending: %v", got, c.want, m.Pending())
 			}
 		})
+	}
+}
+
+func TestOnlyAResumedGuestHasOldConnections(t *testing.T) {
+	for _, resumed := range []bool{false, true} {
+		var missed []uint16
+		m := crosscheck.New(2, func(e event.Event) { missed = append(missed, e.DstPort) })
+		m.Resumed = resumed
+		m.Recall(&probe)
+		old, fresh := flow("tcp", 1, ""), flow("tcp", 2, "")
+		old.Op = event.OpMidstream
+		m.See(&old)
+		m.See(&fresh)
+		if m.Settle(m.Mark()); slices.Contains(missed, 1) == resumed || !slices.Contains(missed, 2) {
+			t.Errorf("resumed %v: the mismatches are at the ports %v", resumed, missed)
+		}
 	}
 }
 

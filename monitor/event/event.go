@@ -133,6 +133,9 @@ const (
 	VerdictDecoy   = "decoy"   // answered by the gateway itself
 )
 
+// OpMidstream is the Op of a TCP flow whose first packet is no SYN.
+const OpMidstream = "midstream"
+
 // Causes of a refusal.
 const (
 	CausePolicy       = "policy"        // the name, port, method or path is not allowed

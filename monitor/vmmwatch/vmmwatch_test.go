@@ -11,6 +11,7 @@ import (
 	"strings"
 	"syscall"
 	"testing"
+	"time"
 	"unsafe"
 
 	"golang.org/x/sys/unix"
@@ -167,10 +168,22 @@ func TestNothingElseIsTouched(t *testing.T) {
 	}
 }
 
-func BenchmarkStartAndClose(b *testing.B) {
+// BenchmarkStart measures what the watch adds to the start of a run.
+func BenchmarkStart(b *testing.B) {
+	idle := exec.Command("sleep", "60")
+	idle.SysProcAttr = &syscall.SysProcAttr{Cloneflags: unix.CLONE_NEWPID}
+	if err := idle.Start(); err != nil {
+		b.Fatal(err)
+	}
+	defer func() { _, _ = idle.Process.Kill(), idle.Wait() }()
 	for b.Loop() {
-		if err := vmmwatch.Check(); err != nil {
+		w, err := vmmwatch.Start(idle.Process.Pid, expected)
+		if err != nil {
 			b.Fatal(err)
 		}
+		b.StopTimer()
+		_ = w.Close()
+		time.Sleep(200 * time.Millisecond) // the kernel finishes detaching meanwhile
+		b.StartTimer()
 	}
 }

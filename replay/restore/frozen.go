@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"io"
 
+	"amberlab/monitor/vmmwatch"
 	"amberlab/replay/evidence"
 	"amberlab/vmm"
 	"amberlab/vmm/network"
@@ -27,6 +28,7 @@ type Copy struct {
 	// Warning, if not empty, names a difference between the hosts.
 	Warning string
 	network *network.Namespace
+	watch   *vmmwatch.Watch
 }
 
 // Source is a run's machine at one moment, checked and ready to unpack.
@@ -76,14 +78,15 @@ func Frozen(ctx context.Context, run evidence.Folder, at evidence.At, templates 
 	if c.network, err = network.New(); err != nil {
 		return nil, err
 	}
+	source.Base.Driver = WatchedDriver{source.Base.Driver, c.startWatch}
 	if err = c.network.Shut(); err == nil {
 		c.Guest, err = source.Base.Restore(ctx, Place{Dir: machineDir, Network: c.network, Console: io.Discard}, files)
 	}
 	if err != nil {
-		return nil, errors.Join(fmt.Errorf("restore run %s: %w", run.ID(), err), c.network.Close())
+		return nil, errors.Join(fmt.Errorf("restore run %s: %w", run.ID(), c.Explain(err)), c.watch.Close(), c.network.Close())
 	}
 	return c, nil
 }
 
 // Close ends the copy, and with it all that was done there.
-func (c *Copy) Close() error { return errors.Join(c.Guest.Close(), c.network.Close()) }
+func (c *Copy) Close() error { return errors.Join(c.Guest.Close(), c.watch.Close(), c.network.Close()) }
