@@ -15,8 +15,11 @@ import (
 // errAnomaly is why nothing is kept of a machine whose VMM has misbehaved.
 var errAnomaly = errors.New("a VMM that may have been taken over is not asked for a snapshot")
 
-// Tests replace these, to stand for a host that cannot watch.
-var startWatch, checkWatch = vmmwatch.Start, vmmwatch.Check
+// Tests replace these, to stand for a host that cannot watch, and to see what a VMM is asked.
+var (
+	startWatch, checkWatch = vmmwatch.Start, vmmwatch.Check
+	wrapDriver             = func(d vmm.Driver) vmm.Driver { return d }
+)
 
 // vmmWitness is the host's watch on the VMM.
 type vmmWitness struct {
@@ -38,7 +41,7 @@ func refuseUnwatched(s *scenarios.Scenario) error {
 
 // watchedDriver has the run's VMM watched. Only a high-risk run insists on that.
 func (s *supervisor) watchedDriver() vmm.Driver {
-	return restore.WatchedDriver{Driver: s.driver, Watch: func(pid int, expected vmmwatch.Expected) (err error) {
+	return restore.WatchedDriver{Driver: wrapDriver(s.driver), Watch: func(pid int, expected vmmwatch.Expected) (err error) {
 		if s.witness.watch, err = startWatch(pid, expected); err == nil || s.Scenario.Risk == scenarios.RiskHigh {
 			return err
 		}

@@ -26,12 +26,9 @@ func (d wrappingDriver) Restore(ctx context.Context, spec vmm.Spec, from vmm.Sna
 
 // RunWrapped is Run, with wrap between the supervisor and its machine.
 func RunWrapped(ctx context.Context, o Options, wrap func(vmm.Machine) vmm.Machine) (*evidence.Result, error) {
-	s := &supervisor{Options: o}
-	if err := s.admit(ctx); err != nil {
-		return nil, err
-	}
-	s.driver = wrappingDriver{s.driver, s.driver.(vmm.Habitual), wrap}
-	return s.supervise(ctx)
+	defer func(was func(vmm.Driver) vmm.Driver) { wrapDriver = was }(wrapDriver)
+	wrapDriver = func(d vmm.Driver) vmm.Driver { return wrappingDriver{d, d.(vmm.Habitual), wrap} }
+	return Run(ctx, o)
 }
 
 // RefuseUnwatched is the part of a run's admission that is about the watch.
