@@ -96,7 +96,7 @@ func TestWhatIsWithheldIsGoneOrThePreviewNamesItsFile(t *testing.T) {
 		"comm":    {markers: "comm"},
 		"path":    {markers: "path"},
 		"labels":  {markers: "label"},
-		"message": {"path", []string{evidence.JournalFile}},
+		"message": {"path", []string{"annexes/0001-examination/changes.jsonl", "annexes/0001-examination/processes.jsonl", evidence.JournalFile}},
 		"body":    {"body", []string{evidence.CaptureFile}},
 	} {
 		t.Run(what, func(t *testing.T) {
