@@ -43,7 +43,7 @@ func (b *bundles) tempDir() (string, error) {
 	surviveClosedPipes() // or `| head` would leave decrypted evidence behind
 	dir, err := os.MkdirTemp("", "amberlab-")
 	if err != nil {
-		return "", fmt.Errorf("%w (set TMPDIR to a folder that can be written)", err)
+		return "", errors.New(err.Error() + " (set TMPDIR to a folder that can be written)") // not wrapped: root is no remedy
 	}
 	b.scratch = append(b.scratch, dir)
 	return dir, nil

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"os"
 	"path/filepath"
 	"slices"
@@ -199,26 +200,24 @@ func (a *app) printExport(e *exported) error {
 		[]string{"next", self() + " verify " + e.Bundle}))
 }
 
-// echoRows gives each find a row, and puts all the other places of a part on one.
+// echoRows gives a row to each find, and then to each other place.
 func echoRows(echoes []withhold.Echo) (rows [][]string) {
-	var order []string
 	places := map[string][]string{}
 	for _, e := range echoes {
 		place := someOf(e.Files, 2)
 		if e.Part != "" {
 			place += " (--withhold " + e.Part + ")"
+		} else if e.Files[0] == evidence.JournalFile {
+			place += " (--withhold-field)"
 		}
-		if e.Found != "" {
-			rows = append(rows, []string{"STILL IN", fmt.Sprintf("%s: %s, such as %q", e.Withheld, place, e.Found)})
-			continue
+		if e.Found == "" {
+			places[place] = append(places[place], e.Withheld)
+		} else {
+			rows = append(rows, []string{"STILL IN", fmt.Sprintf("%s: %s, such as %q", place, e.Withheld, e.Found)})
 		}
-		if places[e.Withheld] == nil {
-			order = append(order, e.Withheld)
-		}
-		places[e.Withheld] = append(places[e.Withheld], place)
 	}
-	for _, what := range order {
-		rows = append(rows, []string{"may be in", what + ": " + strings.Join(places[what], "; ")})
+	for _, place := range slices.Sorted(maps.Keys(places)) {
+		rows = append(rows, []string{"may be in", place + ": " + strings.Join(places[place], ", ")})
 	}
 	return rows
 }

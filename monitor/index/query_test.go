@@ -94,22 +94,32 @@ func TestQueriesOnlyRead(t *testing.T) {
 	folder := t.TempDir()
 	existing, fresh := filepath.Join(folder, "existing"), filepath.Join(folder, "fresh")
 	must(t, os.WriteFile(existing, []byte("x\n"), 0o644))
-	file := "SELECT * FROM file(" + quote(existing) + ", LineAsString)"
+	path := quote(existing)
+	structure := quote("b Int8, a String ALIAS file(" + path + ")")
 	for sql, want := range map[string]string{
-		"DROP TABLE events":                                  "read-only",
-		"TRUNCATE TABLE events":                              "read-only",
-		"ALTER TABLE events DELETE WHERE 1":                  "read-only",
-		"INSERT INTO events (seq) VALUES (1)":                "read-only",
-		"CREATE TABLE t (a Int8) ORDER BY a":                 "read-only",
-		"SET readonly = 0":                                   "read-only",
-		"SYSTEM STOP MERGES":                                 "read-only",
-		"SELECT 1 INTO OUTFILE " + quote(fresh):              "read-only",
-		"SELECT 1 INTO OUTFILE " + quote(fresh) + "; )":      "Syntax error",
-		"SELECT 1; DROP TABLE events":                        "one statement",
-		"SELECT 1 SETTINGS readonly = 0":                     "READONLY",
-		"SELECT 1 SETTINGS max_memory_usage = 0":             "READONLY",
-		file:                                                 "ACCESS_DENIED",
-		"FROM (" + file + " SETTINGS readonly = 0) SELECT *": "ACCESS_DENIED",
+		"DROP TABLE events":                                       "read-only",
+		"TRUNCATE TABLE events":                                   "read-only",
+		"ALTER TABLE events DELETE WHERE 1":                       "read-only",
+		"INSERT INTO events (seq) VALUES (1)":                     "read-only",
+		"CREATE TABLE t (a Int8) ORDER BY a":                      "read-only",
+		"SET readonly = 0":                                        "read-only",
+		"SYSTEM STOP MERGES":                                      "read-only",
+		"SELECT 1 INTO OUTFILE " + quote(fresh):                   "read-only",
+		"SELECT 1 INTO OUTFILE " + quote(fresh) + "; )":           "Syntax error",
+		"SELECT 1; DROP TABLE events":                             "one statement",
+		"SELECT 1 SETTINGS readonly = 0":                          "cannot change settings",
+		"SELECT 1 SETTINGS max_memory_usage = 0":                  "cannot change settings",
+		"FROM (SELECT 1 SETTINGS readonly = 0) SELECT *":          "cannot change settings",
+		"SELECT * FROM filesystem(" + quote(folder) + ")":         "ACCESS_DENIED",
+		"SELECT * FROM file(" + path + ", LineAsString)":          "host's files",
+		"SELECT file(" + path + ")":                               "host's files",
+		"SELECT `fi\\x6ce` /* ' */ (" + path + ")":                "host's files",
+		"SELECT * APPLY file FROM (SELECT " + path + ")":          "host's files",
+		"SELECT arrayMap(file, [" + path + "])":                   "host's files",
+		"SHOW TABLES WHERE file(" + path + ") != ''":              "host's files",
+		"SELECT a FROM generateRandom(" + structure + ") LIMIT 1": "host's files",
+		"SELECT * FROM `null`(" + structure + ")":                 "host's files",
+		"SELECT structureToProtobufSchema(" + structure + ")":     "host's files",
 	} {
 		l.expectRefusal(sql, want)
 	}
@@ -117,6 +127,8 @@ func TestQueriesOnlyRead(t *testing.T) {
 		t.Error("a query wrote a file")
 	}
 	l.expectOnce(1, 12, 1)
+	l.expect("SELECT length('file(\\' SETTINGS a = 1') AS file, NULL IN (1) AS settings ORDER BY file", "21\t\\N")
+	l.expect("SELECT length("+quote(strings.Repeat("'", maxSQL/2-20))+") > 0", "1")
 }
 
 func TestQueriesAreBounded(t *testing.T) {
@@ -125,7 +137,7 @@ func TestQueriesAreBounded(t *testing.T) {
 	pid := l.pid()
 	const greedy = "SELECT groupArray(number) FROM numbers(1e9)"
 	l.expectRefusal(greedy, "MEMORY_LIMIT_EXCEEDED")
-	l.expectRefusal("FROM ("+greedy+" SETTINGS max_memory_usage = 0) SELECT 1, *", "Query memory limit")
+	l.expectRefusal("FROM ("+greedy+" SETTINGS max_memory_usage = 0) SELECT 1, *", "cannot change settings")
 	l.expectRefusal("SELECT randomPrintableASCII(1000) FROM system.numbers", "larger than 128 MiB")
 	// A constant takes no room until it is formatted.
 	l.expectRefusal("SELECT repeat('x', 1000) FROM numbers(140000)", "larger than 128 MiB")

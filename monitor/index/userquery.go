@@ -31,6 +31,8 @@ var userSettings = []string{
 	fmt.Sprint("--max_bytes_before_external_sort=", maxMemory/4),
 	// Cancellation and the limit on the result act between blocks.
 	"--max_block_size=8192",
+	// admit quotes the SQL, which can double it.
+	fmt.Sprint("--max_query_size=", 3*maxSQL),
 	"--readonly=1",
 }
 
@@ -89,7 +91,11 @@ func admit(conn *chdb.Conn, sql string) error {
 	case !readOnly:
 		return &QueryError{"the index is read-only: use SELECT, SHOW, DESCRIBE or EXPLAIN, without INTO OUTFILE"}
 	}
-	return nil
+	formatted, err := conn.Query([]byte("SELECT formatQuerySingleLine("+quote(sql)+")"), "RawBLOB")
+	if err != nil {
+		return explain(err)
+	}
+	return screen(string(formatted))
 }
 
 // killWhenCancelled keeps on killing, as the query may not have begun yet.
