@@ -44,7 +44,7 @@ func TestFormats(t *testing.T) {
 		{"SELECT 1 -- why; not", FormatTSV, "1\n"},
 		{"/* a */ SELECT ';'; -- b\n", FormatTSV, ";\n"},
 		{"SELECT 1 AS a FORMAT JSONEachRow;", FormatTable, "{\"a\":1}\n"},
-		{"SHOW TABLES NOT LIKE '\\_%'", FormatTSV, "events\nfindings\nruns\n"},
+		{"SHOW TABLES NOT LIKE '\\_%'", FormatTSV, "events\nfindings\nruns\nverdicts\n"},
 		{"DESCRIBE (SELECT id FROM runs)", FormatCSV, `"id","String","","","","",""` + "\n"},
 	} {
 		if got, _, err := l.try(c.sql, c.format); got != c.want || err != nil {

@@ -8,6 +8,7 @@ import (
 	"go.yaml.in/yaml/v3"
 
 	"amberlab/replay/evidence"
+	"amberlab/replay/examine"
 )
 
 // The parts that can be withheld.
@@ -59,9 +60,9 @@ func partOf(name string) string {
 	case evidence.AnnexDir:
 		switch annex, file, _ := strings.Cut(rest, "/"); {
 		case file == "annex.json" || file == "annex.sig":
-		case strings.HasSuffix(annex, "-examination") && file == "environment.jsonl":
+		case strings.HasSuffix(annex, "-"+examine.AnnexKind) && file == examine.EnvironmentFile:
 			return Memory
-		case strings.HasSuffix(annex, "-examination") && file == "content":
+		case strings.HasSuffix(annex, "-"+examine.AnnexKind) && file == examine.ContentFile:
 			return Disk
 		default:
 			return Annexes
