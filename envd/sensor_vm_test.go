@@ -52,6 +52,14 @@ func TestSensor(t *testing.T) {
 		equal(t, "parent", e.PPID, e.Ancestry[0].PID)
 		equal(t, "exit", *only(t, g, event.KindExit, func(x event.Event) bool { return x.PID == e.PID }).Exit, 1)
 	})
+	t.Run("outlasts_garbage_collections", func(t *testing.T) {
+		// envd forces one before each command.
+		for range 3 {
+			g.Shell(t, ":")
+		}
+		g.Shell(t, ": >collected")
+		only(t, g, event.KindOpen, func(e event.Event) bool { return e.Path == "/tmp/collected" })
+	})
 	t.Run("long_arguments_are_flagged", func(t *testing.T) {
 		g.Run(t, client.Command{Args: []string{"/usr/bin/true", "long", strings.Repeat("x", 100_000)}})
 		equal(t, "truncated", only(t, g, event.KindExec, func(e event.Event) bool { return slices.Contains(e.Args, "long") }).Truncated, true)
@@ -86,24 +94,36 @@ func TestLostEventsAreCounted(t *testing.T) {
 	ctx := labtest.Context(t)
 	labtest.Check(t, g.Envd.Prepare(ctx, lab.Limits.Memory, lab.Limits.Processes))
 	labtest.Check(t, g.Envd.Thaw(ctx))
-	// Nobody takes the events meanwhile, and these are long enough to fill the queue.
-	const opens = 6000
+	// These records are long, so the ring holds about a thousand and envd's queue four.
 	deep := "/tmp" + strings.Repeat("/"+strings.Repeat("d", 250), 15)
-	g.Inspect(t, "mkdir -p "+deep+" && touch "+deep+"/f")
-	g.Shell(t, fmt.Sprintf("for ((i = 0; i < %d; i++)); do : <%s/f; done", opens, deep))
-	g.Follow(0)
-	labtest.Check(t, g.Envd.Sync(ctx))
-
-	var received, lost uint64
-	for _, e := range g.Events() {
-		if e.Path == deep+"/f" || e.Kind == event.KindExit {
-			received++
+	g.Inspect(t, "mkdir -p "+deep+" && touch "+deep+"/f && mkfifo -m 666 /tmp/go")
+	count := func(t *testing.T, events []event.Event, made uint64) {
+		var received, lost uint64
+		for _, e := range events {
+			if e.Path == deep+"/f" || e.Kind == event.KindExit {
+				received++
+			}
+			lost += e.Count
 		}
-		lost += e.Count
+		if lost == 0 || received+lost != made {
+			t.Errorf("%d received and %d lost, want some lost and %d in all", received, lost, made)
+		}
 	}
-	if lost == 0 || received+lost != opens+1 {
-		t.Errorf("%d received and %d lost, want some lost and %d in all", received, lost, opens+1)
-	}
+
+	t.Run("when_the_host_does_not_take_them", func(t *testing.T) {
+		g.Shell(t, "for ((i = 0; i < 6000; i++)); do : <"+deep+"/f; done")
+		g.Follow(0)
+		labtest.Check(t, g.Envd.Sync(ctx))
+		count(t, g.Events(), 6000+1)
+	})
+	t.Run("when_the_ring_fills", func(t *testing.T) {
+		// Only an investigator can keep envd from the CPU. Fewer are made than its queue takes.
+		pid := g.Shell(t, "cd "+deep+"; (read <>/tmp/go; for ((i = 0; i < 3000; i++)); do : <f; done) >/dev/null 2>&1 & echo $!")
+		labtest.Await(t, "it to wait", func() bool { return len(matching(g.Events(), "kind=open|path=/tmp/go")) > 0 })
+		count(t, during(t, g, func() {
+			g.Inspect(t, "chrt --fifo -p 1 "+pid+" && echo >/tmp/go; tail --pid "+pid+" -s 0.1 -f /dev/null")
+		}), 3000+1)
+	})
 }
 
 const canary = "/home/agent/.aws/credentials"

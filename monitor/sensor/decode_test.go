@@ -12,7 +12,7 @@ import (
 	"amberlab/monitor/event"
 )
 
-var armed = []event.Tripwire{{Path: "/held", Hold: true}, {Path: "/reported"}}
+var armed = []event.Tripwire{{Path: "/held", Hold: true}, {Path: "/reported"}, {Rule: "fixed", Path: "/a", Deny: true}}
 
 func comm(name string) (c [16]uint8) {
 	copy(c[:], name)
@@ -66,7 +66,25 @@ var decodings = map[string]struct {
 		event.Event{Kind: event.KindCanary, Path: "/link", Canary: "/held", Held: true, Access: "r"},
 	},
 	"hold_is_the_hosts_decision": {encode(header(bpfKindKIND_CANARY, 1, 0), "", ""), event.Event{Kind: event.KindCanary, Canary: "/reported"}},
-	"probe":                      {encode(header(bpfKindKIND_PROBE, 0, 0), "", ""), event.Event{Kind: event.KindProbe}},
+	"rule_is_the_hosts_decision": {
+		encode(header(bpfKindKIND_CANARY, 2, bpfFlagFLAG_UPWARDS), "b\x00a\x00", ""),
+		event.Event{Kind: event.KindTrip, Rule: "fixed", Path: "/a/b", Denied: true},
+	},
+	"origin": {
+		encode(bpfHeader{Kind: uint8(bpfKindKIND_FORK), Id: bpfIdentity{Process: 3, Parent: 2, Tree: 1, Origin: uint32(OriginOf(event.PhaseScore, 9))}}, "", ""),
+		event.Event{Kind: event.KindFork, Process: 3, Parent: 2, Tree: 1, Phase: event.PhaseScore, Step: 9},
+	},
+	"unknown_phase": {encode(bpfHeader{Kind: uint8(bpfKindKIND_FORK), Id: bpfIdentity{Origin: 15 << stepBits}}, "", ""), event.Event{Kind: event.KindFork}},
+	"last_operation": {
+		encode(bpfHeader{Kind: uint8(bpfKindKIND_TAMPER), Op: uint8(bpfOpOP_HELPER)}, "", ""),
+		event.Event{Kind: event.KindTamper, Op: "helper", Denied: true},
+	},
+	"return_from_a_signal": {
+		encode(header(bpfKindKIND_SYSCALL, 1<<32-1, 0), "", strings.Repeat("\x00", 56)),
+		event.Event{Kind: event.KindSyscall, Syscall: "rt_sigreturn", Args: []string{"0x0", "0x0", "0x0", "0x0", "0x0", "0x0"}},
+	},
+	"frame_that_is_not_ip": {encode(header(bpfKindKIND_SEND, 0, bpfFlagFLAG_FLOW), "", strings.Repeat("\x00", 40)), event.Event{Kind: event.KindSend}},
+	"probe":                {encode(header(bpfKindKIND_PROBE, 0, 0), "", ""), event.Event{Kind: event.KindProbe}},
 	"loss": {
 		encode(header(bpfKindKIND_LOSS, 9, 0), "", ""),
 		event.Event{Kind: event.KindLoss, Count: 9, Detail: "the guest made events faster than they could be sent"},
@@ -102,7 +120,10 @@ func TestDecodeRefuses(t *testing.T) {
 	for want, record := range map[string][]byte{
 		"do not add up":       append(connect(6, ""), 0),
 		"unknown kind 0":      encode(bpfHeader{}, "", ""),
-		"tripwire 2 of 2":     encode(header(bpfKindKIND_CANARY, 2, 0), "", ""),
+		"tripwire 3 of 3":     encode(header(bpfKindKIND_CANARY, 3, 0), "", ""),
+		"operation 200":       encode(bpfHeader{Kind: uint8(bpfKindKIND_OPEN), Op: 200}, "", ""),
+		"lengths":             encode(header(bpfKindKIND_SYSCALL, 0, 0), "", "short"),
+		"add up":              encode(header(bpfKindKIND_SEND, 0, bpfFlagFLAG_FLOW), "", "short"),
 		"tripwire 4294967295": encode(header(bpfKindKIND_CANARY, 1<<32-1, 0), "", ""),
 	} {
 		if _, err := Decode(record, armed); err == nil || !strings.Contains(err.Error(), want) {
