@@ -16,9 +16,9 @@ import (
 )
 
 // BenchmarkTimelineMemory opens the default timeline of runs that were frozen at
-// their last event. The largest needs 4 GB of disk.
+// their last event. The middle one fills every table. The largest needs 4 GB of disk.
 func BenchmarkTimelineMemory(b *testing.B) {
-	var small float64
+	var small, middle float64
 	for _, events := range []int{10_000, 1_000_000, 10_000_000} {
 		b.Run(strconv.Itoa(events), func(b *testing.B) {
 			run := busyRun(b, events)
@@ -35,6 +35,10 @@ func BenchmarkTimelineMemory(b *testing.B) {
 			}
 			if small == 0 {
 				small = peak
+			} else if middle == 0 {
+				middle = peak
+			} else if peak > 1.5*middle {
+				b.Errorf("ten times the events took %.1f times the memory", peak/middle)
 			}
 			b.ReportMetric(peak, "peak-MiB")
 			b.ReportMetric(peak/small, "x-small")

@@ -2,6 +2,8 @@ package timeline
 
 import (
 	"context"
+	"maps"
+	"slices"
 
 	"amberlab/monitor/event"
 	"amberlab/replay/evidence"
@@ -24,28 +26,38 @@ type chain struct {
 // trace reads the journal as far as the last cited event.
 func trace(ctx context.Context, run evidence.Folder, at evidence.At, findings []event.Finding) (*chain, error) {
 	c := &chain{events: map[uint64]bool{}, processes: map[uint32]bool{}, flows: map[flow]bool{}, steps: map[Step]bool{}}
-	cited := map[uint64]bool{}
-	for _, f := range findings {
-		if f.Action == event.ActionFreeze || f.WouldFreeze {
-			for _, seq := range f.Events[max(0, len(f.Events)+len(cited)-maxTraced):] {
-				cited[seq] = true
-			}
-		}
-	}
-	if len(cited) == 0 {
+	freezes := lastCited(findings, func(f *event.Finding) bool { return f.Action == event.ActionFreeze || f.WouldFreeze })
+	if len(freezes) == 0 {
 		return c, nil
 	}
+	// An alert in the same tree is a part of the act, as the reader is in `cat key | curl`.
+	alerts := lastCited(findings, func(f *event.Finding) bool { return f.Action != event.ActionLog })
+	var alerted []*act
+	trees := map[uint32]bool{}
 	err := read(ctx, run, at, 0, func(a *act) error {
-		if cited[a.Seq] {
-			delete(cited, a.Seq)
+		if _, cited := slices.BinarySearch(freezes, a.Seq); cited {
+			trees[a.by.tree] = true
 			c.add(a)
+		} else if _, cited := slices.BinarySearch(alerts, a.Seq); cited && a.by.tree != 0 {
+			alerted = append(alerted, a)
 		}
-		if len(cited) == 0 {
+		if a.Seq >= freezes[len(freezes)-1] {
 			return errEnough
 		}
 		return nil
 	})
+	for _, a := range alerted {
+		if trees[a.by.tree] {
+			c.add(a)
+		}
+	}
 	return c, err
+}
+
+// lastCited returns the last of the events that some findings cite, in order.
+func lastCited(findings []event.Finding, wanted func(*event.Finding) bool) []uint64 {
+	all := slices.Sorted(maps.Keys(citedBy(findings, wanted)))
+	return all[max(0, len(all)-maxTraced):]
 }
 
 func (c *chain) add(a *act) {

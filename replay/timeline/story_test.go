@@ -149,6 +149,18 @@ func TestChainLeadsFromTheFreezeBackToItsCauses(t *testing.T) {
 	)
 }
 
+func TestChainTracesAlertsOnlyInItsOwnTree(t *testing.T) {
+	s := &script{}
+	s.find(event.ActionAlert, s.do(s.start(s.begin("look"), "head"), event.KindOpen, "/key"))
+	shell := s.begin("send")
+	s.find(event.ActionAlert, s.do(s.start(shell, "cat"), event.KindOpen, "/key"))
+	s.find(event.ActionFreeze, s.post(s.start(shell, "curl"), "drop.test"))
+	lines := s.tell(t, Filter{})
+	if !slices.Contains(lines, "  cat[104] runs /bin/cat") || slices.Contains(lines, "  head[102] runs /bin/head") || !slices.Contains(lines, "  head[102] opens /key (r) *") {
+		t.Errorf("got %q", lines)
+	}
+}
+
 func TestFreezeWithNoProcessShowsItsStep(t *testing.T) {
 	s := &script{}
 	s.begin("first")

@@ -30,6 +30,9 @@ func Notable(e *event.Event) bool {
 	case event.KindConnect:
 		// The C library tries this socket at every look-up of a user or host.
 		return e.Path != "/var/run/nscd/socket"
+	case event.KindSyscall:
+		// Each shell looks for a terminal.
+		return e.Path != "/dev/tty"
 	case event.KindProbe, event.KindFork, event.KindWrite, event.KindSend, event.KindOwner:
 		return false
 	}

@@ -131,7 +131,7 @@ func TestShortStoryLeavesOutOnlyRoutine(t *testing.T) {
 		true: {write("/a"), write("/dev/shm/a"), write("/dev/vdb"), {Kind: event.KindExit, Exit: new(1)}, {Kind: event.KindLoss}},
 		false: {
 			write("/dev/null"), write("/dev/pts/0"), {Kind: event.KindOpen, Path: "/a", Access: "r"},
-			{Kind: event.KindExit, Exit: new(0)}, {Kind: event.KindProbe},
+			{Kind: event.KindExit, Exit: new(0)}, {Kind: event.KindProbe}, {Kind: event.KindSyscall, Path: "/dev/tty"},
 		},
 	} {
 		for _, e := range events {

@@ -12,9 +12,10 @@ import (
 // repeats gives, for each file of an examination, the parts and fields that it
 // repeats in plain text, beside the part that it belongs to.
 var repeats = map[string][]string{
-	examine.ProcessesFile: {"args", "comm", "path", "src", "dst"},
-	examine.ChangesFile:   {"path", "target"},
-	examine.ContentFile:   {Task, "path", "target"},
+	examine.ProcessesFile:   {"args", "comm", "path", "src", "dst"},
+	examine.EnvironmentFile: {Task},
+	examine.ChangesFile:     {"path", "target"},
+	examine.ContentFile:     {Task, "path", "target"},
 }
 
 // follows reports whether a file is an examination's, and must go with something else.

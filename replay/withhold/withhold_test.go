@@ -68,7 +68,7 @@ func sample(t *testing.T, key *evidence.Key) evidence.Folder {
 	result.Steps[0].Stdout = "stdout-marker\nthe <task-marker>\n"
 	must(t, errors.Join(w.Close(), f.SealAs(key, result, w.Position())))
 	_, err = f.AddAnnex(key, "examination", map[string][]byte{
-		"processes.jsonl": []byte("annex-marker args-marker comm-marker path-marker"), "changes.jsonl": []byte("path-marker"), "environment.jsonl": []byte("environment-marker"), "content": []byte("content-marker task-marker"),
+		"processes.jsonl": []byte("annex-marker args-marker comm-marker path-marker"), "changes.jsonl": []byte("path-marker"), "environment.jsonl": []byte("environment-marker task-marker"), "content": []byte("content-marker task-marker"),
 	})
 	must(t, err)
 	return f
