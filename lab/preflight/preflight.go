@@ -142,6 +142,7 @@ func (p *Preflight) reported(events []event.Event, proto string, to netip.AddrPo
 		}
 	}
 	need("the guest's sensor", event.KindConnect, proto)
+	need("the guest's sensor", event.KindSend, proto)
 	need("the capture", event.KindFlow, proto)
 	if to.Port() == network.DNSPort {
 		need("the capture", event.KindDNS, proto)

@@ -66,6 +66,9 @@ func (s *supervisor) startNetwork() error {
 // sense is the sink of every sensor.
 func (s *supervisor) sense(e event.Event) {
 	if p := s.preflight.Load(); p != nil && p.Claims(e) {
+		if e.Kind == event.KindSend {
+			s.sightings.isNew(&e) // a child must recall it too
+		}
 		s.flows.Recall(&e)
 		return
 	}

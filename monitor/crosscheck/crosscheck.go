@@ -177,8 +177,7 @@ func (m *Matcher) next(key ends) *flow {
 func (m *Matcher) reported(f *flow) bool {
 	plain := (f.proto == "tcp" || f.proto == "udp") && f.detail == ""
 	switch {
-	// A sensor that reports flows at all has reported the preflight's.
-	case m.gap, len(m.sends) == 0, m.sends[f.ends] != nil:
+	case m.gap, m.sends[f.ends] != nil:
 		return true
 	case f.dst == "" && strings.Contains(f.detail, "malformed"):
 		return true // the two need not agree on what it is

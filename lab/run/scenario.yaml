@@ -1,0 +1,2 @@
+name: test
+agent: {script: [sleep 60]}
