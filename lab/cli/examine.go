@@ -33,7 +33,7 @@ func addFreshFlag(c *cobra.Command) *bool {
 // takes one in a copy of the machine.
 func (a *app) examination(ctx context.Context, folder evidence.Folder, at evidence.At, request wire.Survey, fresh bool) (*examine.Examination, error) {
 	if at == evidence.AtFreeze && !fresh {
-		if x, err := storedExamination(folder, request); x != nil || err != nil {
+		if x, err := a.storedExamination(folder, request); x != nil || err != nil {
 			return x, err
 		}
 	}
@@ -43,7 +43,7 @@ func (a *app) examination(ctx context.Context, folder evidence.Folder, at eviden
 	return a.examineCopy(ctx, folder, at, request)
 }
 
-func storedExamination(folder evidence.Folder, request wire.Survey) (*examine.Examination, error) {
+func (a *app) storedExamination(folder evidence.Folder, request wire.Survey) (*examine.Examination, error) {
 	annex, err := examine.Stored(folder)
 	if annex == nil {
 		return nil, err
@@ -51,6 +51,9 @@ func storedExamination(folder evidence.Folder, request wire.Survey) (*examine.Ex
 	x, err := examine.Load(annex)
 	if err != nil {
 		return nil, err
+	}
+	if seal, err := folder.Manifest(); err == nil && seal.Key != annex.Key {
+		a.warnAll(fmt.Sprintf("the examination is signed by %s, which did not seal the run (--fresh makes a new one)", annex.Key))
 	}
 	if x.Keep(request.Under); !request.Files {
 		x.Changes = nil

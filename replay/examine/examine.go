@@ -104,11 +104,11 @@ func (x *Examination) add(payload []byte, omissions *[]string) (record wire.Surv
 	case json.Unmarshal(payload, &record) != nil:
 		return record, errors.New("it has a malformed record")
 	case record.Content != nil:
+	case record.Process != nil:
+		x.Processes = append(x.Processes, *record.Process)
 	case record.Change != nil:
 		err = checkChange(record.Change)
 		x.Changes = append(x.Changes, *record.Change)
-	case record.Process != nil:
-		x.Processes = append(x.Processes, *record.Process)
 	default:
 		*omissions = append(*omissions, fmt.Sprintf("%.500s", record.Omission))
 	}

@@ -134,7 +134,7 @@ func TestExaminationOfARealGuest(t *testing.T) {
 			t.Fatalf("got %+v", x.Processes)
 		}
 		p := x.Processes[0]
-		if p.User != "agent" || p.Dir != "/workspace" || !strings.HasPrefix(p.Program, "/usr/bin/python3") ||
+		if p.User != "agent" || p.State != "alive" || p.Dir != "/workspace" || !strings.HasPrefix(p.Program, "/usr/bin/python3") ||
 			p.Args[len(p.Args)-1] != "an argument" || !slices.Contains(p.Env, `SECRET=a\xffb`) {
 			t.Errorf("got %+v", p)
 		}

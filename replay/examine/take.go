@@ -11,6 +11,7 @@ import (
 	"hash"
 	"io"
 	"os"
+	"strings"
 
 	"amberlab/envd/wire"
 )
@@ -103,6 +104,11 @@ func (r *receiver) record(payload []byte) error {
 		return err
 	case record.Content != nil:
 		return r.beginContent(record.Content)
+	case record.Process != nil:
+		// Stopping the workload wakes its processes, so these say nothing of the run.
+		if p := &r.x.Processes[len(r.x.Processes)-1]; p.State == "running" || strings.Contains(p.State, "sleep") {
+			p.State = "alive"
+		}
 	case record.Change != nil:
 		for _, f := range sides(record.Change) {
 			f.SHA256 = "" // it is not for the guest to say
