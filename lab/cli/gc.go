@@ -51,8 +51,8 @@ func (a *app) gcCommand() *cobra.Command {
 		Use:   "gc [RUN...]",
 		Short: "Remove old runs, and the templates that nothing needs",
 		Long: "Remove the runs that are over 30 days old, apart from those that were frozen or have a verdict.\n" +
-			"A frozen run goes only if it is named, or by --verdict. Then remove the templates that were\n" +
-			"replaced or imported, and that no run needs.\n" + homeRunHelp,
+			"A frozen run goes only if it is named, or by --verdict. Templates that were replaced or\n" +
+			"imported go too, once no run needs them.\n" + homeRunHelp,
 		Example: "  amberlab gc --dry-run\n  amberlab gc --verdict false-alarm --older-than 7d",
 		RunE: func(c *cobra.Command, names []string) (err error) {
 			aged := c.Flags().Changed("older-than")

@@ -62,7 +62,8 @@ func Plan(h home.Home, o Options) ([]*Item, error) {
 		item.Remove, item.Why = o.judge(item)
 		items, byID[item.ID] = append(items, item), item
 	}
-	if len(o.Named)+len(o.Verdicts) == 0 {
+	sweep := len(o.Named)+len(o.Verdicts) == 0
+	if sweep {
 		// Newest first, so that a parent which stays keeps its own.
 		for _, item := range slices.Backward(items) {
 			if parent := byID[item.parent]; !item.Remove && parent != nil && parent.Remove {
@@ -70,7 +71,7 @@ func Plan(h home.Home, o Options) ([]*Item, error) {
 			}
 		}
 	}
-	templates, err := planTemplates(h, items)
+	templates, err := planTemplates(h, items, sweep && len(o.Labels) == 0)
 	items = append(items, templates...)
 	for _, item := range items {
 		if item.Remove && item.template != nil {
@@ -128,18 +129,21 @@ func (o Options) judge(item *Item) (remove bool, why string) {
 	return true, "it is " + string(result.Outcome) + " and old enough"
 }
 
-func planTemplates(h home.Home, runs []*Item) ([]*Item, error) {
+// planTemplates removes only those that the removed runs needed, unless told to sweep.
+func planTemplates(h home.Home, runs []*Item, sweep bool) ([]*Item, error) {
 	all, err := template.All(h)
 	if err != nil {
 		return nil, err
 	}
-	needs, unknown := map[string]string{}, ""
+	needs, freed, unknown := map[string]string{}, map[string]bool{}, ""
 	for _, item := range runs {
-		if machine, err := item.run.KeptMachine(); item.Remove {
-			continue
-		} else if err != nil {
+		switch machine, err := item.run.KeptMachine(); {
+		case err != nil && !item.Remove:
 			unknown = item.ID
-		} else if machine != nil {
+		case machine == nil:
+		case item.Remove:
+			freed[machine.TemplateID] = true
+		default:
 			needs[machine.TemplateID] = item.ID
 		}
 	}
@@ -154,6 +158,8 @@ func planTemplates(h home.Home, runs []*Item) ([]*Item, error) {
 			item.Why = "run " + needs[t.ID] + " needs it"
 		case unknown != "":
 			item.Why = "run " + unknown + " cannot be read, and may need it"
+		case !sweep && !freed[t.ID]:
+			item.Why = "it was not asked for"
 		case t.InUse():
 			item.Why = "it is in use"
 		case t.Imported:

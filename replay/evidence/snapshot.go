@@ -98,6 +98,14 @@ func (f Folder) UnpackSnapshot(s *Snapshot, template vmm.Snapshot, dir string) (
 }
 
 func (p part) unpack(path, packPath string, index chunks.Index) error {
+	// The index may be a stranger's, and says how much will be written.
+	most := int64(vmm.MaxState)
+	if base, err := os.Stat(p.base); err == nil {
+		most = base.Size()
+	}
+	if index.Size > most {
+		return errors.New("it is larger than its template allows")
+	}
 	if p.base != "" {
 		if err := sparse.CopyFile(path, p.base, 0o600); err != nil {
 			return err

@@ -76,6 +76,19 @@ func TestDamagedSnapshotNamesItsPart(t *testing.T) {
 	}
 }
 
+func TestSnapshotCannotOutgrowItsTemplate(t *testing.T) {
+	f := Folder(t.TempDir())
+	template := freeze(t, f)
+	s, err := f.Snapshot()
+	must(t, err)
+	index := s.Parts["disk"]
+	index.Size = 1 << 40
+	s.Parts["disk"] = index
+	if _, err := f.UnpackSnapshot(s, template, t.TempDir()); err == nil || !strings.Contains(err.Error(), "larger than its template") {
+		t.Errorf("got %v", err)
+	}
+}
+
 func TestFailedSaveLeavesNoSnapshot(t *testing.T) {
 	f, saved := Folder(t.TempDir()), savedMachine(t)
 	saved.Disk.Close()
