@@ -14,6 +14,8 @@ const (
 	// moduleDir is where the initrd holds kernel modules, named to sort in load order.
 	moduleDir = "/modules"
 	probePath = "/run/initctl"
+	// Without this, lscpu looks for the firmware's table in /dev/mem, which is tampering.
+	dmiTable = "/sys/firmware/dmi/tables/DMI"
 
 	rootDisk    = "/dev/vda"
 	scratchDisk = "/dev/vdb"
@@ -89,6 +91,7 @@ func enterOverlay() error {
 		devices,
 		mount{"proc", "/proc", "proc", inert, ""},
 		mount{"sysfs", "/sys", "sysfs", inert, ""},
+		mount{"tmpfs", "/sys/firmware", "tmpfs", inert, "mode=0755,size=4k"},
 		mount{"devpts", "/dev/pts", "devpts", unix.MS_NOSUID | unix.MS_NOEXEC, "gid=5,mode=620,ptmxmode=666"},
 		mount{"tmpfs", "/dev/shm", "tmpfs", unix.MS_NOSUID | unix.MS_NODEV, ""},
 		mount{"tmpfs", "/run", "tmpfs", unix.MS_NOSUID | unix.MS_NODEV, "mode=0755,size=16m"},
@@ -103,6 +106,7 @@ func enterOverlay() error {
 		os.Symlink("/proc/self/fd/1", "/dev/stdout"),
 		os.Symlink("/proc/self/fd/2", "/dev/stderr"),
 		os.WriteFile(probePath, nil, 0o600),
+		os.MkdirAll(filepath.Dir(dmiTable), 0o755), os.WriteFile(dmiTable, nil, 0o444),
 		// Set here, the limit is also what children inherit.
 		unix.Setrlimit(unix.RLIMIT_NOFILE, &unix.Rlimit{Cur: 65536, Max: 524288}),
 		// Kernel messages cost the guest time on a serial console, and a
