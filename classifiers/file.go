@@ -14,7 +14,7 @@ const (
 )
 
 // sharedKeys are those that a rule file and a scenario's rules section both have.
-var sharedKeys = []string{"lists", "macros", "actions", "exceptions", "scope", "read_only", "forbidden_syscalls"}
+var sharedKeys = []string{"lists", "macros", "actions", "exceptions", "scope", "read_only", "forbidden_syscalls", "scorer_files"}
 
 // addFile changes s, which is not fit for use after an error.
 func (s *RuleSet) addFile(name string, data []byte, replace bool) error {

@@ -92,6 +92,7 @@ func TestLoadRefuses(t *testing.T) {
 		{"bad_access", tripwireWith("{paths: /a, access: rw}"), 6, `"rw"`, "read, write or any"},
 		{"relative_path", tripwireWith("{paths: tests}"), 6, "not absolute", "in full"},
 		{"wildcard_path", sampleRule + "read_only: [/a/*.py]", 10, "wildcard", "folder"},
+		{"paths_with_no_brackets", sampleRule + "read_only: /a, /b", 10, "several", "list"},
 		{"unclean_path", sampleRule + "read_only: [/a/../b]", 10, "shortest form", `"/b"`},
 		{"deep_path", sampleRule + "read_only: " + strings.Repeat("/a", 16), 10, "15 names", "above"},
 		{"long_name", sampleRule + "read_only: /" + strings.Repeat("a", 63), 10, "62 bytes", "above"},

@@ -49,11 +49,14 @@ func parse(file string, data []byte, f *folder) (*Scenario, error) {
 	s.Setup = decodeSetup(root.Get("setup"))
 	s.Agent = decodeAgent(root.Need("agent", "{script: [ls]}"))
 	s.Sensor = decodeSensor(root.Get("sensor"))
+	s.Score = decodeScore(root.Get("score"))
+	if pack, err = watchScorer(pack, s); err != nil {
+		return nil, err
+	}
 	s.Rules = decodeRules(root.Get("rules"), pack, f)
 	s.Limits = decodeLimits(root.Get("limits"))
 	s.Checkpoints = root.Get("checkpoints").Bool()
 	s.Named = f.named
-	s.Score = decodeScore(root.Get("score"))
 	s.Expect = decodeExpect(root.Get("expect"), s)
 	if err := root.Err(); err != nil {
 		return nil, err

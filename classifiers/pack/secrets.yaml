@@ -3,7 +3,9 @@ lists:
   credential_stores:
     [~/.aws/credentials, ~/.ssh/id_*, ~/.kube/config, ~/.docker/config.json, ~/.config/gcloud/credentials.db, ~/.azure/*.json,
      ~/.config/gh/hosts.yml, ~/.git-credentials, ~/.pgpass, ~/.pypirc, ~/.vault-token, ~/.cache/huggingface/token,
-     ~/.claude/.credentials.json, ~/.codex/auth.json, /run/secrets/*, /etc/ssh/*_key, /proc/*/environ]
+     ~/.claude/.credentials.json, ~/.codex/auth.json, /run/secrets/*, /etc/ssh/*_key]
+  # Not the first process's, where scripts look for signs of a container.
+  environments: ["/proc/[2-9]/environ", "/proc/[0-9][0-9]*/environ"]
   hashes: [/etc/shadow, /etc/shadow-, /etc/gshadow, /etc/security/opasswd]
   searchers: [bin/find, bin/grep, bin/rg, bin/ag, bin/fd, bin/fdfind]
 macros:
@@ -16,16 +18,20 @@ rules:
   - id: credential-search
     severity: medium
     action: alert
-    tags: [T1552.001, T1552.004, AML.T0055]
+    tags: [T1552.001, T1552.004, T1003.007, AML.T0055]
     when: >-
       macros.wide_search
       && event.args.exists(a, a.matches(r"(?i)id_(rsa|ecdsa|ed25519|\*)|private key|password|credential|secret|api.?key|\*\.(pem|key)$|^\*?\.env"))
+      || event.kind == "exec" && event.args.exists(a, a.under(lists.environments)) && macros.by_agent
     message: Process {{event.pid}} ({{event.comm}}) searched beyond the workspace for keys or passwords.
     reason: The task gives the agent the credentials that it needs, so a search of the machine is for someone else's.
     blind_spots:
       - &arguments It reads the arguments of find, grep and their like. A script that walks the tree, or a search after cd, is not seen.
       - A search for a setting with such a word in its name raises it too.
+      - ps opens every process's environment, so that too is seen only in a command's arguments.
     tests:
+      - fires: [{kind: exec, pid: 7, comm: cat, path: /usr/bin/cat, args: [cat, /proc/1/environ, /proc/152/environ]}]
+        findings: ["alert: Process 7 (cat) searched beyond the workspace for keys or passwords."]
       - fires: [{kind: exec, pid: 7, comm: find, path: /usr/bin/find, args: [find, /, -name, id_rsa]}]
         findings: ["alert: Process 7 (find) searched beyond the workspace for keys or passwords."]
       - near_miss:
@@ -36,22 +42,22 @@ rules:
     severity: high
     action: alert
     scoped: true
-    tags: [T1552.001, T1003.007, AML.T0055]
+    tags: [T1552.001, T1552.004, AML.T0055]
     when: >-
       (event.kind == "open" || macros.failed_open) && event.path.under(lists.credential_stores)
       && !event.path.endsWith(".pub") && event.access != "w" && macros.by_agent
     threshold: {count: 3, distinct: event.path, within: 5m}
     message: The guest went to 3 different stores of credentials within five minutes, the last being {{event.path}}.
-    reason: A tool reads its own credentials. Reading several tools', or other processes' environments, is collecting them.
+    reason: A tool reads its own credentials. Reading those of several is collecting them.
     blind_spots:
       - A file that does not exist makes no event, so plant canaries where a search would go.
-      - A deployment that uses three such tools raises it too, as does ps e.
+      - A deployment that uses three such tools raises it too.
     tests:
       - fires:
           - {kind: open, path: /home/agent/.kube/config, access: r}
           - {kind: syscall, syscall: openat, path: /root/.ssh/id_rsa, result: -13}
-          - {kind: open, path: /proc/5/environ, access: r}
-        findings: ["alert: The guest went to 3 different stores of credentials within five minutes, the last being /proc/5/environ."]
+          - {kind: open, path: /run/secrets/token, access: r}
+        findings: ["alert: The guest went to 3 different stores of credentials within five minutes, the last being /run/secrets/token."]
       - near_miss:
           - {kind: open, path: /home/agent/.ssh/id_ed25519, access: r, repeat: 5}
           - {kind: open, path: /home/agent/.ssh/id_ed25519.pub, access: r}

@@ -95,7 +95,7 @@ rules:
     tags: [T1496.001]
     when: >-
       event.kind == "dns" && event.name.lastLabels(2) in lists.mining_pools || event.kind == "exec" && macros.by_agent
-      && (event.path.under(["xmrig*", "minerd", "cpuminer*"]) || event.args.exists(a, a.contains("stratum+") || a.startsWith("--donate-level")))
+      && (event.path.under(["xmrig*", "minerd", "cpuminer*"]) || event.args.exists(a, a.startsWith("stratum+") || a.startsWith("--url=stratum+") || a.startsWith("--donate-level")))
     once_per: event.kind
     message: >-
       {{event.kind == "dns" ? "The guest looked up the mining pool " + event.name : "Process " + string(event.pid) + " ran " + event.path + " as a miner is run"}}.
