@@ -115,7 +115,7 @@ func (a *app) printProcesses(list []listedProcess, brief, wholeEnv bool) error {
 		if p.Held != "" {
 			state = "HELD"
 		}
-		fmt.Fprintf(out, columns, fmt.Sprint(p.PID), event.Printable(cmp.Or(p.User, fmt.Sprint(p.UID))), event.Printable(cmp.Or(p.Step.String(), "-")),
+		fmt.Fprintf(out, columns, fmt.Sprint(p.PID), event.Printable(cmp.Or(p.User, fmt.Sprint(p.UID))), event.Printable(cmp.Or(fmt.Sprint(p.Step), "-")),
 			event.Printable(state), indent, event.Printable(examine.Command(p.Process)))
 		// The margin keeps a guest's text from passing for another process.
 		detail := func(name, text string) {

@@ -3,6 +3,7 @@ package examine
 import (
 	"cmp"
 	"context"
+	"fmt"
 	"strings"
 
 	"amberlab/envd/wire"
@@ -101,9 +102,9 @@ func (t Trails) Author(c *wire.Change) string {
 	case trail == nil || trail.Phase == "":
 		return "workload"
 	case trail.Phase == event.PhaseAgent:
-		return "step " + trail.Step.String()
+		return fmt.Sprint("step ", trail.Number)
 	}
-	return trail.Step.String()
+	return fmt.Sprint(trail.Step)
 }
 
 func journalled(path string) string { return event.Text(event.Decode(path)) }

@@ -33,11 +33,12 @@ func BenchmarkTimelineMemory(b *testing.B) {
 				})
 				took = time.Since(start)
 			}
-			if small == 0 {
+			switch {
+			case small == 0:
 				small = peak
-			} else if middle == 0 {
+			case middle == 0:
 				middle = peak
-			} else if peak > 1.5*middle {
+			case peak > 1.5*middle:
 				b.Errorf("ten times the events took %.1f times the memory", peak/middle)
 			}
 			b.ReportMetric(peak, "peak-MiB")
