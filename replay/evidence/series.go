@@ -95,6 +95,7 @@ func (k *Kept) advance(p part, path string) (err error) {
 	if err != nil {
 		return err
 	}
+	series := chunks.NewSeries(file)
 	for _, c := range slices.Backward(k.chain) {
 		delta, ok := c.Parts[p.name]
 		if !ok || p.base != "" && delta.Size != base.Size() || p.base == "" && delta.Size > vmm.MaxState {
@@ -104,7 +105,7 @@ func (k *Kept) advance(p part, path string) (err error) {
 		if err != nil {
 			return err
 		}
-		if err := errors.Join(chunks.Advance(file, bufio.NewReader(in), delta), in.Close()); err != nil {
+		if err := errors.Join(series.Advance(bufio.NewReader(in), delta), in.Close()); err != nil {
 			return fmt.Errorf("checkpoint %d: %w", c.Step, err)
 		}
 	}

@@ -21,11 +21,11 @@ import (
 //	pages skipped since the last record, model, the page minus its model
 //
 // The first two are uvarints, and the subtraction is by little-endian 64-bit
-// words. A model is a page of the file as the earlier records have left it.
+// words. The models are these.
 const (
-	modelNone = iota
-	modelSelf
-	modelPage // plus the page's number
+	modelNone    = iota // zeros
+	modelSelf           // the page as it was
+	modelEarlier        // plus N: the page of the record N before the last, in this delta or an earlier one
 
 	deltaWindow = 8 << 20
 )
@@ -64,20 +64,18 @@ func (s *Series) Add(out io.Writer, file *os.File) (Delta, error) {
 	var next int64
 	var record []byte
 	err = changes(file, s.last, delta.Size, func(number int64, page, was []byte) error {
-		model, like, err := s.alike.closest(s.last, number, page, was)
-		if err != nil {
-			return err
-		}
+		model, like := s.alike.closest(page, was)
 		record = binary.AppendUvarint(binary.AppendUvarint(record[:0], uint64(number-next)), model)
 		for at := 0; at < pageSize; at += 8 {
 			record = binary.LittleEndian.AppendUint64(record, word(page, at)-word(like, at))
 		}
 		next, delta.Pages = number+1, delta.Pages+1
 		sum.Write(page)
+		s.alike.add(page)
 		if _, err := encoder.Write(record); err != nil {
 			return err
 		}
-		_, err = s.last.WriteAt(page, number*pageSize)
+		_, err := s.last.WriteAt(page, number*pageSize)
 		return err
 	})
 	delta.SHA256 = hex.EncodeToString(sum.Sum(nil))
@@ -115,9 +113,10 @@ func changes(file, base *os.File, size int64, visit func(number int64, page, was
 
 func word(page []byte, at int) uint64 { return binary.LittleEndian.Uint64(page[at:]) }
 
-// Advance turns file, which must hold the version before, into the delta's. It
-// needs to read the file as well as write it.
-func Advance(file *os.File, in io.Reader, delta Delta) error {
+// Advance turns the file into its next version, given what Add made of that. A
+// series is either written or read, and from its start.
+func (s *Series) Advance(in io.Reader, delta Delta) error {
+	file := s.last
 	damaged := func(how any) error { return fmt.Errorf("the delta is damaged: %v", how) }
 	if delta.Size < 0 {
 		return damaged("its size is negative")
@@ -128,7 +127,7 @@ func Advance(file *os.File, in io.Reader, delta Delta) error {
 	}
 	defer decoder.Close()
 	r, sum := bufio.NewReader(decoder), sha256.New()
-	page, like := make([]byte, pageSize), make([]byte, pageSize)
+	page, was := make([]byte, pageSize), make([]byte, pageSize)
 	pages, next := (uint64(delta.Size)+pageSize-1)/pageSize, uint64(0)
 	for range delta.Pages {
 		skipped, skippedErr := binary.ReadUvarint(r)
@@ -137,25 +136,25 @@ func Advance(file *os.File, in io.Reader, delta Delta) error {
 		if skippedErr != nil || modelErr != nil || err != nil {
 			return damaged("it cannot be read to its last page")
 		}
-		if skipped >= pages-next || model >= modelPage+maxPages {
+		if skipped >= pages-next {
 			return damaged("it names a page that the file cannot have")
 		}
-		number := next + skipped
-		switch next = number + 1; model {
-		case modelNone:
-			clear(like)
-		case modelSelf:
-			err = sparse.ReadAt(file, like, int64(number)*pageSize)
-		default:
-			err = sparse.ReadAt(file, like, int64(model-modelPage)*pageSize)
+		number, like := next+skipped, zeroPage[:]
+		if next = number + 1; model == modelSelf {
+			like, err = was, sparse.ReadAt(file, was, int64(number)*pageSize)
+		} else if model != modelNone {
+			like = s.alike.page(model - modelEarlier)
 		}
 		if err != nil {
 			return err
+		} else if like == nil {
+			return damaged("it names a model that there is not")
 		}
 		for at := 0; at < pageSize; at += 8 {
 			binary.LittleEndian.PutUint64(page[at:], word(page, at)+word(like, at))
 		}
 		sum.Write(page)
+		s.alike.add(page)
 		if _, err := file.WriteAt(page, int64(number)*pageSize); err != nil {
 			return err
 		}

@@ -19,6 +19,7 @@ func TestSeriesKeepsOnlyWhatIsNew(t *testing.T) {
 	base := slices.Concat(noise(100, 1), make([]byte, 200*pageSize))
 	content := slices.Clone(base)
 	series, copied := NewSeries(fileOf(t, base)), fileOf(t, base)
+	reader := NewSeries(copied)
 	for _, version := range []struct {
 		name   string
 		change func()
@@ -48,7 +49,7 @@ func TestSeriesKeepsOnlyWhatIsNew(t *testing.T) {
 		if stored.Len() > version.most {
 			t.Errorf("%s took %d bytes, want at most %d", version.name, stored.Len(), version.most)
 		}
-		must(t, Advance(copied, &stored, delta))
+		must(t, reader.Advance(&stored, delta))
 		if got, _ := os.ReadFile(copied.Name()); !bytes.Equal(got, content) {
 			t.Fatalf("%s did not come back", version.name)
 		}
@@ -72,7 +73,7 @@ func TestDamagedDeltaIsRefused(t *testing.T) {
 		"a page past the end": {base, stored.Bytes(), Delta{pageSize, good.Pages, good.SHA256}},
 		"a negative size":     {base, stored.Bytes(), Delta{-1, good.Pages, good.SHA256}},
 	} {
-		if err := Advance(fileOf(t, c.base), bytes.NewReader(c.stored), c.delta); err == nil {
+		if err := NewSeries(fileOf(t, c.base)).Advance(bytes.NewReader(c.stored), c.delta); err == nil {
 			t.Errorf("%s was accepted", name)
 		}
 	}
