@@ -22,6 +22,8 @@ type Engine struct {
 	start      time.Time
 	// observed comes from the run's first event, so a replay needs no setting.
 	observed bool
+	// lifted, from there too, says that some tripwires that freeze hold no more.
+	lifted bool
 
 	// The rest is about the present event.
 	in   input
@@ -109,6 +111,7 @@ func (g *Engine) follow(e *event.Event) {
 	if g.turn++; g.turn == 1 {
 		g.start = e.Time.Round(0) // a stored event has no monotonic reading
 		g.observed = e.Kind == event.KindRunStart && e.Run != nil && e.Run.Observe
+		g.lifted = e.Kind == event.KindRunStart && e.Run != nil && e.Run.Lifted
 	}
 	g.now = max(g.now, e.Time.Sub(g.start))
 	g.targets.follow(e)
@@ -189,6 +192,9 @@ func (g *Engine) overflow(r *ruleState, e *event.Event) []event.Finding {
 // report returns the finding for a match, unless it is a repeat or another rule's.
 func (g *Engine) report(r *ruleState, e *event.Event, cite func() []uint64) (*event.Finding, error) {
 	action, actionErr := r.actionFor(&g.in)
+	if g.lifted && r.wires != nil && action == event.ActionFreeze && !e.Held && !e.WouldHold {
+		action = event.ActionAlert
+	}
 	if g.yields(r, action) {
 		return nil, actionErr
 	}

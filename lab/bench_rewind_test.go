@@ -4,18 +4,23 @@ import (
 	"fmt"
 	"io"
 	"io/fs"
+	"os"
 	"path/filepath"
 	"testing"
 
+	"amberlab/lab/home"
 	"amberlab/lab/labtest"
 	"amberlab/lab/run"
+	"amberlab/lab/template"
 	"amberlab/monitor/event"
 	"amberlab/replay/evidence"
 	"amberlab/scenarios"
+	"amberlab/vmm"
 )
 
 // BenchmarkCheckpoints compares the space of twenty checkpoints with that of the
-// first. It makes one run, whatever -benchtime says.
+// first, and with that of the last if it stood alone, as a freeze's snapshot does.
+// It makes one run, whatever -benchtime says.
 func BenchmarkCheckpoints(b *testing.B) {
 	const steps = 20
 	for _, task := range [][2]string{
@@ -31,7 +36,8 @@ func BenchmarkCheckpoints(b *testing.B) {
 			labtest.Check(b, err)
 			var ended event.Event
 			var pauses samples
-			result, err := run.Run(b.Context(), run.Options{Home: labtest.Home(b), Scenario: scenario, VMM: labtest.VMM(), Progress: io.Discard, Watch: func(e event.Event) {
+			h := labtest.Home(b)
+			result, err := run.Run(b.Context(), run.Options{Home: h, Scenario: scenario, VMM: labtest.VMM(), Progress: io.Discard, Watch: func(e event.Event) {
 				if e.Kind == event.KindStepEnd {
 					ended = e
 				} else if e.Kind == event.KindStepStart && e.Step > 1 {
@@ -48,12 +54,31 @@ func BenchmarkCheckpoints(b *testing.B) {
 			b.ReportMetric(first/1024, "first-KiB")
 			b.ReportMetric(all/1024, "twenty-KiB")
 			b.ReportMetric(all/first, "twenty/first")
+			b.ReportMetric(all/spaceAlone(b, h, evidence.Folder(result.Evidence), steps), "twenty/snapshot")
 		})
 	}
 }
 
+func spaceAlone(b *testing.B, h home.Home, run evidence.Folder, at evidence.At) float64 {
+	kept, err := run.MachineAt(at)
+	labtest.Check(b, err)
+	from, err := template.Of(kept.Machine, h)
+	labtest.Check(b, err)
+	files, err := kept.Unpack(from.Snapshot(), labtest.Dir(b))
+	labtest.Check(b, err)
+	open := func(path string) *os.File {
+		file, err := os.Open(path)
+		labtest.Check(b, err)
+		return file
+	}
+	saved, alone := &vmm.Saved{Memory: open(files.Memory), State: open(files.State), Disk: open(files.Disk)}, labtest.Dir(b)
+	defer saved.Close()
+	labtest.Check(b, evidence.Folder(alone).SaveSnapshot(saved, from.Snapshot(), kept.Machine, 0))
+	return spaceOf(b, alone)
+}
+
 func spaceOf(b *testing.B, dir string) (size float64) {
-	labtest.Check(b, filepath.Walk(dir, func(path string, info fs.FileInfo, err error) error {
+	labtest.Check(b, filepath.Walk(dir, func(_ string, info fs.FileInfo, err error) error {
 		if err == nil && !info.IsDir() {
 			size += float64(info.Size())
 		}

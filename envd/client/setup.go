@@ -80,6 +80,9 @@ func (c *Client) Lift(ctx context.Context, numbers ...int) error {
 	return c.simple(ctx, "lift the tripwires", wire.Request{Lift: &wire.Lift{Numbers: numbers}})
 }
 
+// Retry is Lift of no tripwire, so that the held calls meet theirs again.
+func (c *Client) Retry(ctx context.Context) error { return c.Lift(ctx, -1) }
+
 // Sense sets what the sensor reports.
 func (c *Client) Sense(ctx context.Context, what wire.Sense) error {
 	return c.simple(ctx, "set the sensor", wire.Request{Sense: what})

@@ -27,17 +27,17 @@ var phases = []string{event.PhaseSetup, event.PhaseAgent, event.PhaseScore}
 // drive runs what is left of the set-up, the agent and the scorer, and returns
 // why the run ends.
 func (s *supervisor) drive() error {
-	enforced := s.lineage != nil && s.next.Phase != event.PhaseSetup
 	if s.next.Phase == event.PhaseSetup {
 		if _, err := s.phase(s.Scenario.Setup.Script); err != nil {
 			return err
 		}
 		s.next = place{event.PhaseAgent, 1}
 	}
-	if !enforced {
+	if !s.enforced {
 		if err := s.tell(s.enforce); err != nil {
 			return err
 		}
+		s.enforced = true
 	}
 	if s.next.Phase == event.PhaseAgent {
 		if _, err := s.phase(s.Scenario.Agent.Script); err != nil {

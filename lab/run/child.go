@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"io/fs"
 	"maps"
+	"slices"
 
 	"amberlab/classifiers"
 	"amberlab/lab/egress"
@@ -75,11 +76,12 @@ func (s *supervisor) admitChild() (err error) {
 	}
 
 	plan := egress.DecoyPlan
+	s.enforced, s.lifted = l.Enforced, l.Lifted
 	if p.Release != nil {
 		if err := s.mayRelease(); err != nil {
 			return err
 		}
-		plan = egress.ResumedPlan
+		plan, s.lifted = egress.ResumedPlan, slices.Concat(l.Lifted, l.Holding)
 	}
 	if s.plan, err = plan(s.Scenario, s.Home, l.Told); err != nil {
 		return ScenarioError{err}
@@ -129,8 +131,8 @@ func (s *supervisor) mayRelease() error {
 func (s *supervisor) link(run *event.Run) {
 	p := s.Parent
 	run.Parent, run.ParentSeal, run.ParentStep = s.lineage.result.ID, s.lineage.seal, int(p.At)
-	if run.Link, run.Lifted = event.LinkContinue, p.Lift; p.Release != nil {
-		run.Link, run.Lifted = event.LinkRelease, s.lineage.Held
+	if run.Link, run.Lifted = event.LinkContinue, p.Lift || len(s.lifted) > 0; p.Release != nil {
+		run.Link = event.LinkRelease
 	}
 }
 
@@ -189,6 +191,9 @@ func (s *supervisor) takeOver(at restore.Place) error {
 		if err := s.plant(ctx, s.plan.Trust(g.Authority())); err != nil {
 			return err
 		}
+	}
+	if err := s.lift(ctx); err != nil {
+		return err
 	}
 	return envd.Probe(ctx)
 }

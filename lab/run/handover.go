@@ -23,8 +23,11 @@ type handover struct {
 	Addresses []string `json:"addresses"`
 	// Flows are the latest that the witnesses had seen.
 	Flows []sighting `json:"flows"`
-	// Held says that a tripwire was holding a call.
-	Held bool `json:"held,omitempty"`
+	// Enforced says that the rules' tripwires are in force. Holding are the traps
+	// that have stopped a process, and Lifted those that an earlier release lifted.
+	Enforced bool   `json:"enforced"`
+	Holding  []trap `json:"holding,omitempty"`
+	Lifted   []trap `json:"lifted,omitempty"`
 	egress.Told
 }
 
@@ -44,7 +47,8 @@ func (s *supervisor) saveHandover(at evidence.At) error {
 	g := s.gateway.Load()
 	h := handover{
 		Format: evidence.Format, Next: s.next, Entered: s.inForce == s.plan.Phases[s.next.Phase],
-		Addresses: g.Addresses(), Flows: s.sightings.latest(), Held: s.recorder.held.Load() || s.lineage != nil && s.lineage.Held && !s.woken,
+		Addresses: g.Addresses(), Flows: s.sightings.latest(),
+		Enforced: s.enforced, Holding: s.holding(), Lifted: s.lifted,
 		Told: s.plan.Told(),
 	}
 	if s.plan.Trust(g.Authority()) != nil {

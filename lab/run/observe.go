@@ -9,10 +9,11 @@ import (
 )
 
 // tripwires hold no call in an observed run, since nothing would release it.
+// Nor do those that a release has lifted.
 func (s *supervisor) tripwires() []event.Tripwire {
 	wires := s.Scenario.Tripwires()
 	for i := range wires {
-		wires[i].Hold = wires[i].Hold && !s.Observe
+		wires[i].Hold = wires[i].Hold && !s.Observe && !slices.Contains(s.lifted, trapOf(wires[i]))
 	}
 	return wires
 }

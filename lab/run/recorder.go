@@ -3,6 +3,7 @@ package run
 import (
 	"errors"
 	"fmt"
+	"slices"
 	"sync"
 	"sync/atomic"
 
@@ -35,6 +36,8 @@ type recorder struct {
 
 	mu     sync.Mutex
 	result *evidence.Result
+	// traps are those that have held a call.
+	traps []trap
 	// broken is the first fault that kept an event from being stored or judged.
 	broken error
 }
@@ -48,6 +51,9 @@ func (r *recorder) stamp(e *event.Event) {
 	defer r.mu.Unlock()
 	if e.Held {
 		r.held.Store(true)
+		if t := (trap{e.Canary, e.Rule}); !slices.Contains(r.traps, t) {
+			r.traps = append(r.traps, t)
+		}
 	}
 	r.append(e)
 	findings, err := r.engine.Judge(e)

@@ -88,7 +88,10 @@ type supervisor struct {
 	next        place
 	sightings   sightings
 	authorityOf string
-	woken       bool
+	lifted      []trap
+	enforced    bool
+	// woken says that a child's workload has been let go on.
+	woken bool
 }
 
 func (s *supervisor) reserve() string { return filepath.Join(s.work.Dir, "reserve") }
