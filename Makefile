@@ -92,9 +92,9 @@ bench: TEST_ENV := MITMDUMP=$(MITMDUMP) AMBERLAB_TEST_TOOLBOX=1
 bench: toolbox $(MITMDUMP)
 	$(GO) test -run '^$$' -bench Pack -cpu 1 ./classifiers
 	$(GO) test -run '^$$' -bench Timeline -benchtime 1x -timeout $(TIMEOUT) ./replay/timeline
-	$(GO_TEST) -run '^$$' -bench . -skip Gateway -benchtime 20x ./lab
+	$(GO_TEST) -run '^$$' -bench . -skip 'Gateway|Checkpoints' -benchtime 20x ./lab
 	$(GO_TEST) -run '^$$' -bench FindingToPause -benchtime 100x ./lab/run
-	$(GO_TEST) -run '^$$' -bench Gateway -benchtime 1x ./lab
+	$(GO_TEST) -run '^$$' -bench 'Gateway|Checkpoints' -benchtime 1x ./lab
 
 FUZZTIME ?= 1m
 

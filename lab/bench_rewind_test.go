@@ -20,7 +20,6 @@ import (
 
 // BenchmarkCheckpoints compares the space of twenty checkpoints with that of the
 // first, and with that of the last if it stood alone, as a freeze's snapshot does.
-// It makes one run, whatever -benchtime says.
 func BenchmarkCheckpoints(b *testing.B) {
 	const steps = 20
 	for _, task := range [][2]string{

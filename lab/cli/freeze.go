@@ -149,8 +149,9 @@ func (a *app) freeze(ctx context.Context, ids []string, order run.Order) (runs [
 		if r.Outcome = evidence.OutcomeRunning; r.Stalled || r.order.Ended(sealing) != nil {
 			continue
 		}
-		a.reclaim(ctx)
-		r.Outcome = ""
+		if r.Outcome = ""; !a.folderOf(r.ID).Sealed() {
+			a.reclaim(sealing)
+		}
 		if result, err := a.folderOf(r.ID).Result(); err == nil && a.folderOf(r.ID).Sealed() {
 			r.Outcome = result.Outcome
 		}

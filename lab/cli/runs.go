@@ -122,6 +122,7 @@ func (a *app) printResult(r *evidence.Result, withOutput bool) error {
 	if m := r.Machine; m != nil {
 		rows[2][1] += " " + m.VMM.Version + ", " + m.VMM.Accelerator
 	}
+	rows = append(rows, lineageRows(r)...)
 	if r.Observe {
 		rows = append(rows, []string{"mode", "observe: only the rules that guard the lab could freeze it"})
 	}

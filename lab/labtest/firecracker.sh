@@ -35,6 +35,10 @@ suite run 'TestFailsClosed/silent_sensor|TestFailsClosed/guest_that_ends'
 suite run TestFreezePausesAtOnceAndLosesNothing
 suite cli TestGuestStopsAndDiesWithItsSupervisor
 
+say "Rewind and release"
+suite run 'TestRewind|TestOperatorFreezesAStartingRunAndACheckpoint'
+suite run TestGoingOnFromAHeldCall/a_release
+
 say "The gateway"
 suite run 'TestDecoyHandsOut|TestRealKeyStaysOutside|TestFailedPreflight|TestTripThenSend'
 
