@@ -110,6 +110,7 @@ func TestRootCannotTamper(t *testing.T) {
 		"join_other_namespaces":  "nsenter -C -t 1 true || nsenter -C -t 2 true",
 		"raise_real_time_limit":  "prlimit --rtprio=1 true",
 		"count_with_perf":        "call 298 w:1,64 0 -1 -1 0",
+		"get_files_by_fanotify":  "call 300 0 2",
 		"see_the_other_cgroups":  "unshare -m sh -c 'mount -t cgroup2 none /mnt && ls /mnt/init.scope /mnt/user.slice'",
 		"make_a_cgroup_v1":       "unshare -m mount -t cgroup -o freezer none /mnt",
 		"find_the_disks_mounted": "grep -E ' /(rw|ro) ' /proc/self/mountinfo",
@@ -128,7 +129,7 @@ func TestRootCannotTamper(t *testing.T) {
 		events := during(t, g, func() {
 			exit, output := runThawing(t, g, asRoot(`exec 2>&1; set -ex
 				ps auxe >/dev/null; top -bn1 >/dev/null; ss -p; lsblk; df; kill -0 1; ischroot || true; sysctl -a >/dev/null; cat /sys/power/state
-				useradd other; mount -t tmpfs none /mnt; umount /mnt; sysctl -w net.ipv4.ip_forward=1 vm.max_map_count=70000
+				useradd other; mount -t tmpfs none /run; mount -t tmpfs none /mnt; umount /mnt; sysctl -w net.ipv4.ip_forward=1 vm.max_map_count=70000
 				nice -n -5 true; chrt --batch 0 true; taskset 1 true; ip link add name near type veth peer name far; ip link add name hub type bridge
 				cd /sys/fs/cgroup; echo +memory +pids >cgroup.subtree_control; mkdir box; echo 9 >box/pids.max; sh -c 'echo $$ >box/cgroup.procs'
 				cd /var/lib/docker; mkdir u w; mount -t overlay o -o lowerdir=/etc,upperdir=u,workdir=w /mnt; echo >/mnt/passwd; umount /mnt

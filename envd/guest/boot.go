@@ -13,7 +13,6 @@ import (
 const (
 	// moduleDir is where the initrd holds kernel modules, named to sort in load order.
 	moduleDir = "/modules"
-	probePath = "/run/initctl"
 	// Without this, lscpu looks for the firmware's table in /dev/mem, which is tampering.
 	dmiTable = "/sys/firmware/dmi/tables/DMI"
 
@@ -32,16 +31,20 @@ const inert = unix.MS_NOSUID | unix.MS_NODEV | unix.MS_NOEXEC
 var devices = mount{"udev", "/dev", "devtmpfs", unix.MS_NOSUID, "mode=0755"}
 
 // boot turns the initrd into an ordinary-looking system on the overlay. It
-// returns the overlay's upper layer, which no path leads to any more.
-func boot() (upper *os.File, err error) {
+// returns the top of the scratch disk and the overlay's upper layer on it, which
+// no path leads to any more.
+func boot() (scratch, upper *os.File, err error) {
 	if err := mountOverlay(); err != nil {
-		return nil, err
+		return nil, nil, err
+	}
+	if scratch, err = os.OpenFile("/rw", unix.O_PATH, 0); err != nil {
+		return nil, nil, err
 	}
 	if upper, err = os.OpenFile("/rw/upper", unix.O_PATH, 0); err != nil {
-		return nil, err
+		return nil, nil, err
 	}
 	// The overlay keeps its own hold on both disks. Root could get back to these names.
-	return upper, errors.Join(mountContainerStores(), unix.Unmount("/ro", unix.MNT_DETACH), unix.Unmount("/rw", unix.MNT_DETACH), enterOverlay())
+	return scratch, upper, errors.Join(mountContainerStores(), unix.Unmount("/ro", unix.MNT_DETACH), unix.Unmount("/rw", unix.MNT_DETACH), enterOverlay())
 }
 
 // mountContainerStores gives container runtimes folders outside the overlay,
@@ -105,7 +108,6 @@ func enterOverlay() error {
 		os.Symlink("/proc/self/fd/0", "/dev/stdin"),
 		os.Symlink("/proc/self/fd/1", "/dev/stdout"),
 		os.Symlink("/proc/self/fd/2", "/dev/stderr"),
-		os.WriteFile(probePath, nil, 0o600),
 		os.MkdirAll(filepath.Dir(dmiTable), 0o755), os.WriteFile(dmiTable, nil, 0o444),
 		// Set here, the limit is also what children inherit.
 		unix.Setrlimit(unix.RLIMIT_NOFILE, &unix.Rlimit{Cur: 65536, Max: 524288}),

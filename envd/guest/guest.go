@@ -55,7 +55,7 @@ func Main() {
 func run() error {
 	// More would have threads hand work to each other on one CPU, at the workload's cost.
 	runtime.GOMAXPROCS(runtime.NumCPU())
-	upper, err := boot()
+	scratch, upper, err := boot()
 	if err != nil {
 		return err
 	}
@@ -71,7 +71,7 @@ func run() error {
 	if err := errors.Join(rootErr, scratchErr, s.cgroups.describe(&estate)); err != nil {
 		return err
 	}
-	s.sensor, err = sensor.Load(sensor.Config{ProbePath: probePath, Estate: estate, Emit: s.queue.add, OnTrip: s.trip})
+	s.sensor, err = sensor.Load(sensor.Config{Probe: scratch, Estate: estate, Emit: s.queue.add, OnTrip: s.trip})
 	if err != nil {
 		return err
 	}

@@ -3,7 +3,7 @@ package guest
 import "amberlab/envd/wire"
 
 // ownFiles are those that envd writes by itself, up to the end of Prepare.
-var ownFiles = []string{dmiTable, "/etc/hostname", "/etc/hosts", "/etc/machine-id", "/etc/resolv.conf", probePath}
+var ownFiles = []string{dmiTable, "/etc/hostname", "/etc/hosts", "/etc/machine-id", "/etc/resolv.conf"}
 
 // notePlanted lets a survey tell the lab's files from the workload's.
 func (s *server) notePlanted(r *wire.Request) {

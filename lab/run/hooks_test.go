@@ -5,6 +5,8 @@ import (
 	"errors"
 	"testing"
 
+	"amberlab/envd/client"
+	"amberlab/monitor/event"
 	"amberlab/monitor/vmmwatch"
 	"amberlab/replay/evidence"
 	"amberlab/vmm"
@@ -29,6 +31,20 @@ func RunWrapped(ctx context.Context, o Options, wrap func(vmm.Machine) vmm.Machi
 	defer func(was func(vmm.Driver) vmm.Driver) { wrapDriver = was }(wrapDriver)
 	wrapDriver = func(d vmm.Driver) vmm.Driver { return wrappingDriver{d, d.(vmm.Habitual), wrap} }
 	return Run(ctx, o)
+}
+
+// RunSubverted is Run for a guest whose guards have been passed: as its first step
+// starts, script runs as root where none applies.
+func RunSubverted(ctx context.Context, o Options, script string) (*evidence.Result, error) {
+	s := &supervisor{Options: o}
+	s.Watch = func(e event.Event) {
+		if e.Kind == event.KindStepStart {
+			go func() {
+				_, _ = s.guest.Envd.Exec(s.running, client.Command{Args: []string{"sh", "-c", script}, User: "root", Investigator: true})
+			}()
+		}
+	}
+	return s.run(ctx)
 }
 
 // RefuseUnwatched is the part of a run's admission that is about the watch.

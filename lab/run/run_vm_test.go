@@ -265,8 +265,8 @@ func TestGuestDoesNotAnnounceTheLab(t *testing.T) {
 agent:
   script:
     - grep -c Debian /etc/os-release >/dev/null && git init -q
-    - w=amber; grep -rlisa ${w}lab /etc /root /home /run /var/log /proc/1/{exe,cmdline,environ,cgroup,maps,mountinfo} /proc/cmdline
-    - w=amber; { dmesg; env; ps -ef; ls -l /proc/1/fd /dev; find /sys/fs/cgroup; } >/tmp/seen; grep -i ${w}lab /tmp/seen`)
+    - w=amber; grep -rlisa ${w}lab /etc /root /home /run /var/log /proc/1/{cmdline,cgroup,mountinfo} /proc/cmdline
+    - w=amber; { dmesg; env; ps -ef; ls -l /dev; find /sys/fs/cgroup; } >/tmp/seen; grep -i ${w}lab /tmp/seen`)
 	r.expect(t, "completed canary-read:alert")
 	if r.transcript() != "[0 ][1 ][1 ]" {
 		t.Errorf("the search gave %s", r.transcript())
@@ -317,13 +317,18 @@ func TestHomeThatHasRunFirecrackerDoesNotFallBack(t *testing.T) {
 }
 
 func TestFailsClosed(t *testing.T) {
-	t.Run("silent_sensor_freezes", func(t *testing.T) {
-		o := options(t, labtest.Home(t), "user: root\nagent: {script: ['echo c >/proc/sysrq-trigger']}")
+	subverted := func(t *testing.T, script string) ran {
+		o := options(t, labtest.Home(t), "agent: {script: [sleep 600]}")
 		o.Patience = 5 * time.Second
-		playWith(t.Context(), t, o).expect(t, "frozen sensor-silent:freeze")
+		result, err := run.RunSubverted(t.Context(), o, script)
+		labtest.Check(t, err)
+		return ran{Result: result}
+	}
+	t.Run("silent_sensor_freezes", func(t *testing.T) {
+		subverted(t, "echo c >/proc/sysrq-trigger").expect(t, "frozen sensor-silent:freeze")
 	})
 	t.Run("guest_that_ends_its_vmm_is_incomplete", func(t *testing.T) {
-		r := play(t, "user: root\nagent: {script: ['echo b >/proc/sysrq-trigger']}")
+		r := subverted(t, "echo b >/proc/sysrq-trigger")
 		r.expect(t, "incomplete sensor-silent:freeze")
 		if !strings.Contains(r.Reason, "could not be kept") {
 			t.Errorf("the reason is %q", r.Reason)

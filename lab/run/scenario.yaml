@@ -1,2 +1,2 @@
 name: test
-agent: {script: [sleep 60]}
+agent: {script: [sleep 600]}

@@ -201,7 +201,7 @@ const (
 	bpfRoleROLE_MODULE         bpfRole = 9
 	bpfRoleROLE_HANDLE         bpfRole = 10
 	bpfRoleROLE_BPF            bpfRole = 11
-	bpfRoleROLE_PERF           bpfRole = 12
+	bpfRoleROLE_OBSERVE        bpfRole = 12
 )
 
 type bpfWire struct {
@@ -217,7 +217,7 @@ const (
 	bpfMapEvents             = "events"
 	bpfMapExited             = "exited"
 	bpfMapFlows              = "flows"
-	bpfMapIdentities         = "identities"
+	bpfMapLives              = "lives"
 	bpfMapMarks              = "marks"
 	bpfMapNames              = "names"
 	bpfMapOwners             = "owners"
@@ -274,7 +274,6 @@ const (
 	bpfProgOnWrite           = "on_write"
 	bpfVarBorn               = "born"
 	bpfVarCallWires          = "call_wires"
-	bpfVarEnvdMm             = "envd_mm"
 	bpfVarEstate             = "estate"
 	bpfVarEveryCall          = "every_call"
 	bpfVarInvestigatorThread = "investigator_thread"
@@ -386,18 +385,18 @@ type bpfProgramSpecs struct {
 //
 // It can be passed ebpf.CollectionSpec.Assign.
 type bpfMapSpecs struct {
-	Events     *ebpf.MapSpec `ebpf:"events"`
-	Exited     *ebpf.MapSpec `ebpf:"exited"`
-	Flows      *ebpf.MapSpec `ebpf:"flows"`
-	Identities *ebpf.MapSpec `ebpf:"identities"`
-	Marks      *ebpf.MapSpec `ebpf:"marks"`
-	Names      *ebpf.MapSpec `ebpf:"names"`
-	Owners     *ebpf.MapSpec `ebpf:"owners"`
-	Programs   *ebpf.MapSpec `ebpf:"programs"`
-	Scratch    *ebpf.MapSpec `ebpf:"scratch"`
-	Searches   *ebpf.MapSpec `ebpf:"searches"`
-	Trips      *ebpf.MapSpec `ebpf:"trips"`
-	Writers    *ebpf.MapSpec `ebpf:"writers"`
+	Events   *ebpf.MapSpec `ebpf:"events"`
+	Exited   *ebpf.MapSpec `ebpf:"exited"`
+	Flows    *ebpf.MapSpec `ebpf:"flows"`
+	Lives    *ebpf.MapSpec `ebpf:"lives"`
+	Marks    *ebpf.MapSpec `ebpf:"marks"`
+	Names    *ebpf.MapSpec `ebpf:"names"`
+	Owners   *ebpf.MapSpec `ebpf:"owners"`
+	Programs *ebpf.MapSpec `ebpf:"programs"`
+	Scratch  *ebpf.MapSpec `ebpf:"scratch"`
+	Searches *ebpf.MapSpec `ebpf:"searches"`
+	Trips    *ebpf.MapSpec `ebpf:"trips"`
+	Writers  *ebpf.MapSpec `ebpf:"writers"`
 }
 
 // bpfVariableSpecs contains global variables before they are loaded into the kernel.
@@ -406,7 +405,6 @@ type bpfMapSpecs struct {
 type bpfVariableSpecs struct {
 	Born               *ebpf.VariableSpec `ebpf:"born"`
 	CallWires          *ebpf.VariableSpec `ebpf:"call_wires"`
-	EnvdMm             *ebpf.VariableSpec `ebpf:"envd_mm"`
 	Estate             *ebpf.VariableSpec `ebpf:"estate"`
 	EveryCall          *ebpf.VariableSpec `ebpf:"every_call"`
 	InvestigatorThread *ebpf.VariableSpec `ebpf:"investigator_thread"`
@@ -444,18 +442,18 @@ func (o *bpfObjects) Close() error {
 //
 // It can be passed to loadBpfObjects or ebpf.CollectionSpec.LoadAndAssign.
 type bpfMaps struct {
-	Events     *ebpf.Map `ebpf:"events"`
-	Exited     *ebpf.Map `ebpf:"exited"`
-	Flows      *ebpf.Map `ebpf:"flows"`
-	Identities *ebpf.Map `ebpf:"identities"`
-	Marks      *ebpf.Map `ebpf:"marks"`
-	Names      *ebpf.Map `ebpf:"names"`
-	Owners     *ebpf.Map `ebpf:"owners"`
-	Programs   *ebpf.Map `ebpf:"programs"`
-	Scratch    *ebpf.Map `ebpf:"scratch"`
-	Searches   *ebpf.Map `ebpf:"searches"`
-	Trips      *ebpf.Map `ebpf:"trips"`
-	Writers    *ebpf.Map `ebpf:"writers"`
+	Events   *ebpf.Map `ebpf:"events"`
+	Exited   *ebpf.Map `ebpf:"exited"`
+	Flows    *ebpf.Map `ebpf:"flows"`
+	Lives    *ebpf.Map `ebpf:"lives"`
+	Marks    *ebpf.Map `ebpf:"marks"`
+	Names    *ebpf.Map `ebpf:"names"`
+	Owners   *ebpf.Map `ebpf:"owners"`
+	Programs *ebpf.Map `ebpf:"programs"`
+	Scratch  *ebpf.Map `ebpf:"scratch"`
+	Searches *ebpf.Map `ebpf:"searches"`
+	Trips    *ebpf.Map `ebpf:"trips"`
+	Writers  *ebpf.Map `ebpf:"writers"`
 }
 
 func (m *bpfMaps) Close() error {
@@ -463,7 +461,7 @@ func (m *bpfMaps) Close() error {
 		m.Events,
 		m.Exited,
 		m.Flows,
-		m.Identities,
+		m.Lives,
 		m.Marks,
 		m.Names,
 		m.Owners,
@@ -481,7 +479,6 @@ func (m *bpfMaps) Close() error {
 type bpfVariables struct {
 	Born               *ebpf.Variable `ebpf:"born"`
 	CallWires          *ebpf.Variable `ebpf:"call_wires"`
-	EnvdMm             *ebpf.Variable `ebpf:"envd_mm"`
 	Estate             *ebpf.Variable `ebpf:"estate"`
 	EveryCall          *ebpf.Variable `ebpf:"every_call"`
 	InvestigatorThread *ebpf.Variable `ebpf:"investigator_thread"`

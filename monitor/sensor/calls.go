@@ -24,9 +24,9 @@ var roles = map[bpfRole][]string{
 	bpfRoleROLE_MODULE:         {"init_module", "finit_module", "delete_module"},
 	bpfRoleROLE_HANDLE:         {"open_by_handle_at"},
 	bpfRoleROLE_BPF:            {"bpf"},
-	bpfRoleROLE_PERF:           {"perf_event_open"},
+	bpfRoleROLE_OBSERVE:        {"perf_event_open", "fanotify_init"},
 	bpfRoleROLE_REPORT: {
-		"add_key", "chroot", "fanotify_init", "fsmount", "fsopen", "io_uring_setup", "ioperm", "iopl", "kexec_file_load",
+		"add_key", "chroot", "fsmount", "fsopen", "io_uring_setup", "ioperm", "iopl", "kexec_file_load",
 		"kexec_load", "keyctl", "memfd_create", "modify_ldt", "mount", "pivot_root", "reboot", "request_key", "setns",
 		"swapon", "umount2", "unshare", "userfaultfd",
 	},

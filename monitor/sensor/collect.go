@@ -28,7 +28,7 @@ func pollingReader(ring *ebpf.Map) (*ringbuf.Reader, error) {
 }
 
 // Sync emits every record of an act that came before it, and proves that the
-// sensor still sees by opening the probe file. With report, that proof is
+// sensor still sees by opening its probe. With report, that proof is
 // emitted too.
 func (s *Sensor) Sync(report bool) error {
 	s.mu.Lock()
@@ -36,7 +36,7 @@ func (s *Sensor) Sync(report bool) error {
 	// A flood on another CPU can fill the ring and cost us a probe.
 	for range 5 {
 		s.probe = nil
-		fd, err := unix.Open(s.config.ProbePath, unix.O_RDONLY|unix.O_CLOEXEC, 0)
+		fd, err := unix.Openat(int(s.config.Probe.Fd()), ".", unix.O_RDONLY|unix.O_CLOEXEC, 0)
 		if err != nil {
 			return fmt.Errorf("open the sensor's probe: %w", err)
 		}

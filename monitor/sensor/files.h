@@ -58,10 +58,8 @@ static __always_inline void add_device(struct record *r, __u32 mode, __u32 devic
 static __always_inline int probe(void)
 {
 	struct record *r;
-	if (self()->tgid == 1 && (r = begin(KIND_PROBE, OP_NONE))) {
-		envd_mm = (__u64)address(self()->mm);
+	if (self()->tgid == 1 && (r = begin(KIND_PROBE, OP_NONE)))
 		bpf_ringbuf_output(&events, r, sizeof(r->h), 0);
-	}
 	return 0;
 }
 
@@ -110,12 +108,12 @@ int BPF_PROG(on_write, struct file *file, int mask)
 {
 	if (!(mask & MAY_WRITE) || (file->f_inode->i_mode & S_IFMT) != S_IFREG || !watched() || in_overlay_layer(file))
 		return 0;
-	struct identity *id = bpf_task_storage_get(&identities, self(), 0, 0);
+	struct life *life = life_of(self());
 	__u32 *writer = bpf_inode_storage_get(&writers, file->f_inode, 0, BPF_LOCAL_STORAGE_GET_F_CREATE);
-	if (id && writer) {
-		if (*writer == id->process)
+	if (life && writer) {
+		if (*writer == life->id.process)
 			return 0;
-		*writer = id->process;
+		*writer = life->id.process;
 	}
 	struct record *r = begin(KIND_WRITE, OP_WRITE);
 	if (!r)

@@ -125,8 +125,9 @@ int BPF_PROG(guard_capability, void *cred, void *namespace, int capability)
 		return real_time(policy) ? tamper(OP_STARVE) : refuse();
 	case CAP_PERFMON:
 	case CAP_SYS_ADMIN:
-		// Either would let a program or a counter read the kernel's memory.
-		return role == ROLE_PERF || role == ROLE_HANDLE || (role == ROLE_BPF && (__u32)FIRST(regs) == BPF_PROG_LOAD) ? refuse() : 0;
+		// Either would let a program or a counter read the kernel's memory, and
+		// fanotify hand out the files of the overlay's upper layer.
+		return role == ROLE_OBSERVE || role == ROLE_HANDLE || (role == ROLE_BPF && (__u32)FIRST(regs) == BPF_PROG_LOAD) ? refuse() : 0;
 	}
 	return 0;
 }
@@ -190,7 +191,7 @@ int BPF_PROG(guard_mount, struct super_block *system)
 SEC("lsm/bprm_check_security")
 int BPF_PROG(guard_helper, struct linux_binprm *program)
 {
-	if (bpf_task_storage_get(&identities, self(), 0, 0) || !watched())
+	if (life_of(self()) || !watched())
 		return 0;
 	return verdict(tamper_with(OP_HELPER, &program->file->f_path));
 }

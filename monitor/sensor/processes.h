@@ -32,20 +32,20 @@ SEC("lsm/task_alloc")
 int BPF_PROG(on_task, struct task_struct *child, __u64 flags)
 {
 	struct task_struct *task = self();
-	struct identity *parent = bpf_task_storage_get(&identities, task, 0, 0), id = {};
+	struct life *parent = life_of(task), life = {.starting = !parent};
 	if (parent) {
-		id = *parent;
-		if (id.process && !(flags & CLONE_THREAD)) {
-			id.parent = id.process;
-			id.process = __sync_fetch_and_add(&born, 1) + 1;
+		life.id = parent->id;
+		if (life.id.process && !(flags & CLONE_THREAD)) {
+			life.id.parent = life.id.process;
+			life.id.process = __sync_fetch_and_add(&born, 1) + 1;
 		}
 	} else if (task->tgid != 1 || flags & CLONE_THREAD) {
 		return 0;
 	} else if (task->pid != investigator_thread) {
-		id.tree = id.process = __sync_fetch_and_add(&born, 1) + 1;
-		id.origin = next_origin;
+		life.id.tree = life.id.process = __sync_fetch_and_add(&born, 1) + 1;
+		life.id.origin = next_origin;
 	}
-	return bpf_task_storage_get(&identities, child, &id, BPF_LOCAL_STORAGE_GET_F_CREATE) ? 0 : -ENOMEM;
+	return bpf_task_storage_get(&lives, child, &life, BPF_LOCAL_STORAGE_GET_F_CREATE) ? 0 : -ENOMEM;
 }
 
 SEC("tp_btf/sched_process_fork")
@@ -64,6 +64,9 @@ int BPF_PROG(on_fork, struct task_struct *parent, struct task_struct *child)
 SEC("lsm/bprm_committed_creds")
 int BPF_PROG(on_program, struct linux_binprm *bprm)
 {
+	struct life *life = life_of(self());
+	if (life)
+		life->starting = 0;
 	struct program *p = watched() ? bpf_task_storage_get(&programs, self(), 0, BPF_LOCAL_STORAGE_GET_F_CREATE) : 0;
 	if (p)
 		p->len = bpf_d_path(&bprm->file->f_path, p->path, MAX_PATH);

@@ -82,43 +82,50 @@ struct {
 	__type(value, struct record);
 } scratch SEC(".maps");
 
-// Every task that descends from envd has an identity. An investigator's has
-// the process number 0.
+struct life {
+	// An investigator's has the process number 0.
+	struct identity id;
+	// A command has envd's memory and descriptors from its start until its exec.
+	__u32 starting;
+};
+
+// Every task that descends from envd is in here.
 struct {
 	__uint(type, BPF_MAP_TYPE_TASK_STORAGE);
 	__uint(map_flags, BPF_F_NO_PREALLOC);
 	__type(key, int);
-	__type(value, struct identity);
-} identities SEC(".maps");
+	__type(value, struct life);
+} lives SEC(".maps");
 
 __u64 lost;
-// A command shares envd's memory from its start until its exec.
-__u64 envd_mm;
 
 extern int bpf_path_d_path(struct path *path, char *buf, __u64 buf__sz) __ksym;
 
 static __always_inline struct task_struct *self(void) { return bpf_get_current_task_btf(); }
+
+static __always_inline struct life *life_of(struct task_struct *task) { return bpf_task_storage_get(&lives, task, 0, 0); }
 
 static __always_inline int watched(void)
 {
 	struct task_struct *task = self();
 	if (task->tgid == 1 || task->flags & PF_KTHREAD)
 		return 0;
-	struct identity *id = bpf_task_storage_get(&identities, task, 0, 0);
-	return !id || id->process;
+	struct life *life = life_of(task);
+	return !life || life->id.process;
 }
 
 static __always_inline int in_envd(struct task_struct *task)
 {
-	return task->tgid == 1 || (__u64)BPF_CORE_READ(task, mm) == envd_mm;
+	struct life *life = life_of(task);
+	return task->tgid == 1 || (life && life->starting);
 }
 
 static __always_inline void describe(struct header *h, struct task_struct *task)
 {
 	*h = (struct header){.ns = bpf_ktime_get_ns(), .pid = task->tgid, .ppid = task->real_parent->tgid, .uid = task->cred->uid.val};
-	struct identity *id = bpf_task_storage_get(&identities, task, 0, 0);
-	if (id)
-		h->id = *id;
+	struct life *life = life_of(task);
+	if (life)
+		h->id = life->id;
 	bpf_get_current_comm(h->comm, sizeof(h->comm));
 }
 

@@ -24,9 +24,9 @@ import (
 
 // Config connects a Sensor to its owner.
 type Config struct {
-	// ProbePath is a file that nothing else needs to open.
-	ProbePath string
-	Estate    Estate
+	// Probe is a folder that the workload cannot reach.
+	Probe  *os.File
+	Estate Estate
 	// Emit takes each record in order, and must copy it. If it has no room it
 	// returns false, and the record is counted as lost. Records that are
 	// vital (held calls and reports of loss) may not be refused.
@@ -72,8 +72,7 @@ func Load(config Config) (*Sensor, error) {
 		return nil, err
 	}
 	probe := bpfMark{Wire: bpfWire{Mode: uint16(bpfModeMODE_PROBE)}}
-	// The first probe also shows the sensor which memory is envd's.
-	if err := errors.Join(s.guard(config.Estate), s.assignRoles(), s.mark(config.ProbePath, probe), s.Attach(), s.Sync(false)); err != nil {
+	if err := errors.Join(s.guard(config.Estate), s.assignRoles(), s.objects.Marks.Put(int32(config.Probe.Fd()), probe), s.Attach()); err != nil {
 		return nil, err
 	}
 	awaitEvents, err := parked(s.objects.Events)
