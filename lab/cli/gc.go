@@ -58,9 +58,11 @@ func (a *app) gcCommand() *cobra.Command {
 			aged := c.Flags().Changed("older-than")
 			if len(names) > 0 && (aged || len(o.Verdicts)+len(o.Labels) > 0) {
 				return badInputf("runs are either named or chosen by flags (leave out one or the other)")
-			} else if c.Flags().Changed("verdict") && len(o.Verdicts) == 0 {
+			}
+			if c.Flags().Changed("verdict") && len(o.Verdicts) == 0 {
 				return badInputf("--verdict is empty (use %s)", strings.Join(triage.Words, ", "))
-			} else if !aged && len(o.Verdicts) == 0 {
+			}
+			if !aged && len(o.Verdicts) == 0 {
 				o.OlderThan = usualAge
 			}
 			for i, word := range o.Verdicts {

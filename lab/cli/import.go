@@ -3,6 +3,7 @@
 package cli
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"io"
@@ -83,6 +84,15 @@ func (a *app) importBundle(ctx context.Context, path string, keys keysFlag) (*ve
 	// Another id could catch names meant for this lab's runs, or stay `last` for ever.
 	if !runID.MatchString(v.ID) || v.ID > time.Now().UTC().Add(24*time.Hour).Format("20060102-150405") {
 		return nil, "", fmt.Errorf("import %s: %q is not the id of a run that has begun (check this host's clock; the bundle can be read where it is)", path, v.ID)
+	}
+	// One run that cannot be read would keep every template from being listed or removed.
+	result, err := contents.Run.Result()
+	_, unreadable := contents.Run.KeptMachine()
+	if err = cmp.Or(err, unreadable); err == nil && result.ID != v.ID {
+		err = fmt.Errorf("its result is that of run %q (the bundle can be read where it is)", result.ID)
+	}
+	if err != nil {
+		return nil, "", fmt.Errorf("import %s: %w", path, err)
 	}
 	run := evidence.Folder(evidence.Folder(a.home.Runs()).Path(v.ID))
 	if err := run.CanTake(contents.Run); err != nil {

@@ -54,7 +54,8 @@ func (a *app) triageCommand() *cobra.Command {
 				one, err := triage.Open(c.Context(), run, filter)
 				if c.Context().Err() != nil {
 					return c.Context().Err()
-				} else if err != nil {
+				}
+				if err != nil {
 					fmt.Fprintln(a.stderr, event.Printable(fmt.Sprintf("amberlab: read run %s: %v", run.ID(), err)))
 					failed = exitCode(exitFailed)
 				} else if one != nil {

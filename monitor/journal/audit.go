@@ -193,7 +193,8 @@ func compare(all []*stretch, sealed Position) []Fault {
 	for _, s := range all {
 		if s.placed || c.explained[s] {
 			continue
-		} else if s.first == 0 {
+		}
+		if s.first == 0 {
 			c.faults = append(c.faults, Fault{Problem: Changed, Line: s.line, Note: "a line that is no event was added"})
 		} else {
 			c.add(Added, s.first, s.last(), s.line)

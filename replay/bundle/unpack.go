@@ -166,7 +166,8 @@ func (u *unpacker) rest() error {
 		n, err := u.Read(buffer)
 		if len(bytes.Trim(buffer[:n], "\x00")) > 0 {
 			return errors.New("something follows the end of its archive")
-		} else if errors.Is(err, io.EOF) {
+		}
+		if errors.Is(err, io.EOF) {
 			return nil
 		} else if err != nil {
 			return err

@@ -240,7 +240,7 @@ func (r *Result) End(outcome event.Outcome, reason string, score *float64) event
 func (f Folder) Result() (*Result, error) {
 	r := NewResult(f)
 	err := ReadJSON(f.Path(ResultFile), Format, r)
-	if !errors.Is(err, fs.ErrNotExist) {
+	if r.Evidence = string(f); !errors.Is(err, fs.ErrNotExist) {
 		return r, err
 	}
 	var stored storedMachine
