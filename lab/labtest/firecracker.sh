@@ -36,7 +36,7 @@ suite run TestFreezePausesAtOnceAndLosesNothing
 suite cli TestGuestStopsAndDiesWithItsSupervisor
 
 say "Rewind and release"
-suite run 'TestRewind|TestOperatorFreezesAStartingRunAndACheckpoint'
+suite run TestRewind
 suite run TestGoingOnFromAHeldCall/a_release
 
 say "The gateway"

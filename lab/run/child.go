@@ -167,6 +167,8 @@ func (s *supervisor) takeOver(at restore.Place) error {
 	if err := errors.Join(report.Err(), evidence.WriteJSON(s.folder.Path(evidence.PreflightFile), report), s.noteRelease()); err != nil {
 		return err
 	}
+	// This guest is not the lab's own, so an order cannot wait for it to start.
+	s.obeyOrders()
 	s.betweenSessions(func() {
 		// What it sends may freeze the run, which then needs the machine.
 		if s.guest, err = s.template.Base(s.watchedDriver()).Restore(context.WithoutCancel(s.running), at, files); err != nil {

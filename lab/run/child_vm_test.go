@@ -152,6 +152,8 @@ agent: {script: [echo one, "mkdir kept 2>/dev/null || echo denied"]}`)
 	first.expectSteps(t, "")
 
 	o = run.Options{Home: h, Parent: &run.Parent{Run: first.folder, Release: release}, Progress: io.Discard}
+	child := freezeAt(t, o, func(e event.Event) bool { return e.Kind == event.KindRunStart })
+	o.Parent = &run.Parent{Run: child.folder, Release: release}
 	second := freezeAt(t, o, func(e event.Event) bool { return e.Kind == event.KindCheckpoint })
 	second.expectSteps(t, "[0 set][0 one]")
 

@@ -121,12 +121,12 @@ func (s *supervisor) enter(phase *egress.Phase) error {
 	if phase == s.inForce {
 		return nil
 	}
-	s.inForce = phase
 	ctx, cancel := within(s.running, setupDeadline)
 	defer cancel()
 	if err := s.plant(ctx, phase.Files); err != nil {
 		return err
 	}
+	s.inForce = phase
 	if err := s.gateway.Load().Apply(phase.Policy); err != nil {
 		return err
 	}

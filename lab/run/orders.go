@@ -107,6 +107,8 @@ func (in *inbox) obey(freeze func()) {
 // stopped tells the senders that the vCPUs have stopped.
 func (in *inbox) stopped() { in.with(func(fd int) { _ = unix.Flock(fd, unix.LOCK_UN) }) }
 
+func (s *supervisor) obeyOrders() { s.inbox.obey(func() { s.halt(errFreeze) }) }
+
 // noteOrder journals the order to freeze the run, if it came before the run ended.
 func (s *supervisor) noteOrder() {
 	s.inbox.obey(nil)

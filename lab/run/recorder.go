@@ -16,8 +16,8 @@ import (
 // maxJournal bounds what a flood of events can cost the host's disk.
 const maxJournal = 4 << 30
 
-// errFreeze ends a run that a rule has frozen.
-var errFreeze = errors.New("a rule froze the run")
+// errFreeze ends a run that a rule or an operator has frozen.
+var errFreeze = errors.New("the run was frozen")
 
 // cutShort ends a run as incomplete, where any other error is the lab's own.
 type cutShort struct{ error }

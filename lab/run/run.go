@@ -96,7 +96,7 @@ func (s *supervisor) supervise(ctx context.Context) (*evidence.Result, error) {
 	} else {
 		// Until now only the lab's own code has run, so an order could wait for a
 		// machine that can be kept and released.
-		s.inbox.obey(func() { s.halt(errFreeze) })
+		s.obeyOrders()
 		s.stop(s.drive())
 	}
 	s.noteOrder()
