@@ -70,15 +70,16 @@ func Freeze(h home.Home, id string, order Order) (*Freezing, error) {
 // it is the jail that has stopped them, and the freeze is kept when that goes on.
 func (f *Freezing) Stopped(ctx context.Context) (stalled bool, err error) {
 	for heard := time.Now(); ; {
-		if unix.Flock(f.fd, unix.LOCK_SH|unix.LOCK_NB) == nil {
+		switch {
+		case unix.Flock(f.fd, unix.LOCK_SH|unix.LOCK_NB) == nil:
 			// A supervisor that died lets go a moment before its VMM is killed.
 			if !f.orphaned() || jail.Still(f.work.Machine()) {
 				return false, nil
 			}
-		} else if unread(f.fd) == 0 {
+		case unread(f.fd) == 0:
 			heard = time.Now()
 			_, _ = unix.Write(f.fd, []byte{'\n'})
-		} else if time.Since(heard) > stalledAfter && jail.Still(f.work.Machine()) {
+		case time.Since(heard) > stalledAfter && jail.Still(f.work.Machine()):
 			return true, nil
 		}
 		if err := rest(ctx); err != nil {
