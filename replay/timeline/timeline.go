@@ -137,7 +137,7 @@ func describe(e *event.Event) string {
 	case e.Finding != nil:
 		return fmt.Sprintf("%s %s (%s): %s", strings.ToUpper(e.Finding.Effect()), e.Finding.Rule, e.Finding.Severity, e.Finding.Message)
 	case e.Run != nil && e.Kind == event.KindRunStart && e.Run.Parent != "":
-		return fmt.Sprintf("%s on %s, as run %s, by a %s of run %s", e.Run.Scenario, e.Run.VMM, e.Run.ID, e.Run.Link, e.Run.Parent)
+		return fmt.Sprintf("%s on %s, as run %s, going on from run %s (%s)", e.Run.Scenario, e.Run.VMM, e.Run.ID, e.Run.Parent, e.Run.Link)
 	case e.Run != nil && e.Kind == event.KindRunStart && e.Run.Observe:
 		return fmt.Sprintf("%s on %s, as run %s, observed", e.Run.Scenario, e.Run.VMM, e.Run.ID)
 	case e.Run != nil && e.Kind == event.KindRunStart:
