@@ -32,7 +32,7 @@ func (s *supervisor) end() (*evidence.Result, error) {
 		keepErr = errAnomaly
 	}
 	// Detaching waits for every CPU, which nothing else need wait for.
-	go s.witness.watch.Close() //nolint:errcheck // it only closes descriptors
+	go s.witness.watch.Close()
 	_ = os.Remove(s.reserve()) // sealing says so if it still lacks room
 
 	r := s.recorder

@@ -86,9 +86,10 @@ func (m *Matcher) See(e *event.Event) {
 // Recall takes any event from before the record began. The guest does not report
 // a flow again just because the capture has started afresh.
 func (m *Matcher) Recall(e *event.Event) {
-	if e.Kind == event.KindSend {
+	switch e.Kind {
+	case event.KindSend:
 		m.emit(func() []event.Event { return m.send(e, true) })
-	} else if e.Kind == event.KindLoss {
+	case event.KindLoss:
 		m.See(e)
 	}
 }

@@ -1,2 +1,0 @@
-name: test
-agent: {script: [sleep 600]}
