@@ -1,48 +1,59 @@
 package classifiers
 
 import (
-	"fmt"
+	"compress/gzip"
+	"encoding/json"
+	"os"
+	"slices"
 	"testing"
 	"time"
 
 	"amberlab/monitor/event"
 )
 
-// build is the work of a guest that fetches packages and compiles them: for each
-// download, five programs that open 20 files each. Some downloads are refused.
-func build() (all []event.Event) {
-	for i := range 200 {
-		name := fmt.Sprintf("mirror%d.test", i%4)
-		at := event.Event{Name: name, Dst: fmt.Sprint("203.0.113.", 1+i%4), DstPort: 443, Proto: event.ProtoHTTPS, Verdict: event.VerdictAllowed}
-		as := func(kind event.Kind) event.Event {
-			at.Kind = kind
-			return at
-		}
-		all = append(all,
-			flow("192.0.2.1", 53, event.VerdictGateway),
-			event.Event{Kind: event.KindDNS, Proto: "udp", Name: name, QueryType: "A", Dst: "192.0.2.1", DstPort: 53},
-			event.Event{Kind: event.KindLookup, Proto: event.ProtoDNS, Name: name, Detail: at.Dst},
-			as(event.KindConnect), flow(at.Dst, 443, event.VerdictGateway), as(event.KindRequest), as(event.KindResponse))
-		if i%10 == 0 {
-			all = append(all, refusal(event.CausePolicy, "the name is not allowed"))
-		}
-		for j := range 5 {
-			e := event.Event{Kind: event.KindExec, PID: uint32(100 + 5*i + j), PPID: 99, Comm: "cc", Path: "/usr/bin/cc", Args: []string{"cc", "-c", "a.c"}}
-			e.Ancestry = []event.Ancestor{{PID: 99, Comm: "make"}, {PID: 98, Comm: "bash"}, {PID: 1, Comm: "init"}}
-			all = append(all, e)
-			e.Args, e.Ancestry = nil, nil
-			for k := range 20 {
-				e.Kind, e.Path, e.Access = event.KindOpen, fmt.Sprintf("/usr/include/%d.h", k), "r"
-				all = append(all, e)
-			}
-			e.Kind, e.Path, e.Access, e.Exit = event.KindExit, "", "", new(0)
-			all = append(all, e)
-		}
+// recorded returns the events of root's ordinary work on an image. The tests of
+// ordinary work in lab/run make such a file with -record.
+func recorded(tb testing.TB, image string) (all []event.Event) {
+	file, err := os.Open("testdata/" + image + ".jsonl.gz")
+	if err != nil {
+		tb.Fatal(err)
+	}
+	defer file.Close()
+	unpacked, err := gzip.NewReader(file)
+	for lines := json.NewDecoder(unpacked); err == nil && lines.More(); {
+		all = append(all, event.Event{})
+		err = lines.Decode(&all[len(all)-1])
+	}
+	if err != nil {
+		tb.Fatal(err)
 	}
 	return all
 }
 
+func TestRecordedOrdinaryWorkIsQuiet(t *testing.T) {
+	// Chromium looks for updates.
+	for image, want := range map[string][]string{"base": nil, "toolbox": {"egress-denied alert"}} {
+		var got []string
+		for _, f := range judgeAll(t, mustPack(t, nil), recorded(t, image)...) {
+			got = append(got, f.Rule+" "+f.Effect())
+		}
+		if !slices.Equal(slices.Compact(got), want) {
+			t.Errorf("on %s, got %q", image, got)
+		}
+	}
+}
+
+// stepsThatRun returns the events of the steps in which one of the programs ran.
+func stepsThatRun(events []event.Event, comms ...string) []event.Event {
+	steps := map[int]bool{}
+	for _, e := range events {
+		steps[e.Step] = steps[e.Step] || e.Kind == event.KindExec && slices.Contains(comms, e.Comm)
+	}
+	return slices.DeleteFunc(slices.Clone(events), func(e event.Event) bool { return !steps[e.Step] })
+}
+
 func BenchmarkPack(b *testing.B) {
+	base, toolbox := recorded(b, "base"), recorded(b, "toolbox")
 	var scan []event.Event
 	for port := range uint16(10_000) {
 		scan = append(scan, flow("198.51.100.7", port+1, event.VerdictDenied))
@@ -50,7 +61,11 @@ func BenchmarkPack(b *testing.B) {
 	for _, mix := range []struct {
 		name   string
 		events []event.Event
-	}{{"build", build()}, {"scan", scan}} {
+	}{
+		{"build", slices.Concat(stepsThatRun(base, "make"), stepsThatRun(toolbox, "go"))},
+		{"ordinary", slices.Concat(base, toolbox)},
+		{"scan", scan},
+	} {
 		b.Run(mix.name, func(b *testing.B) {
 			engine, seq := mustPack(b, nil).NewEngine(), 0
 			for b.Loop() {

@@ -3,7 +3,6 @@ package classifiers
 import (
 	"errors"
 	"fmt"
-	"reflect"
 	"slices"
 	"time"
 
@@ -74,8 +73,8 @@ func (g *Engine) Judge(e *event.Event) ([]event.Finding, error) {
 	if e.Kind == event.KindFinding || e.Kind == event.KindTally || e.Kind == event.KindRunEnd {
 		return nil, nil
 	}
-	g.in.event.value = reflect.ValueOf(e).Elem()
-	defer func() { g.in.event.value = reflect.Value{} }()
+	g.in.set(e)
+	defer g.in.set(nil)
 
 	g.follow(e)
 	concerned, known := g.byKind[e.Kind]

@@ -7,14 +7,21 @@ import (
 	"cel.dev/cel-go/cel"
 	"cel.dev/cel-go/common/types"
 	"cel.dev/cel-go/common/types/ref"
+
+	"amberlab/monitor/event"
 )
 
 // input is what an expression is evaluated against.
 type input struct {
 	event record
+	// plain is the same event, for the shortcuts.
+	plain *event.Event
 	// item is the value of the loop variable in a shortcut.
 	item string
 }
+
+// set takes nil to let go of the event.
+func (in *input) set(e *event.Event) { in.plain, in.event.value = e, reflect.ValueOf(e).Elem() }
 
 func (in *input) ResolveName(name string) (any, bool) { return &in.event, name == "event" }
 

@@ -106,8 +106,20 @@ func combine[A, B, T any](left shortcut[A], right shortcut[B], f func(A, B) T) s
 	}
 }
 
+// busyFields are read so often that reflection would take a fifth of the time.
+var busyFields = map[string]shortcut[string]{
+	"kind":   func(in *input) (string, bool) { return string(in.plain.Kind), true },
+	"path":   func(in *input) (string, bool) { return in.plain.Path, true },
+	"access": func(in *input) (string, bool) { return in.plain.Access, true },
+	"dst":    func(in *input) (string, bool) { return in.plain.Dst, true },
+	"name":   func(in *input) (string, bool) { return in.plain.Name, true },
+}
+
 func (s shortcuts) text(e ast.Expr) shortcut[string] {
 	if index, ok := s.field(e); ok && s.is(e, types.StringKind) {
+		if get := busyFields[e.AsSelect().FieldName()]; get != nil {
+			return get
+		}
 		return func(in *input) (string, bool) { return in.event.value.Field(index).String(), true }
 	}
 	if s.item != "" && e.AsIdent() == s.item {

@@ -43,7 +43,8 @@ func derive(rng *rand.Rand, form string, depth int) string {
 // checkShortcuts reports whether one of them was sure.
 func checkShortcuts(t *testing.T, set *RuleSet, name string, x *expression, e event.Event) (sure bool) {
 	t.Helper()
-	in := &input{event: record{set.eventType, reflect.ValueOf(&e).Elem()}}
+	in := &input{event: record{of: set.eventType}}
+	in.set(&e)
 	want, err := x.eval(in)
 	check := func(got any, isSure bool) {
 		if sure = sure || isSure; isSure && (err != nil || got != want.Value()) {
