@@ -159,13 +159,14 @@ func (g *Engine) remember(r *ruleState, e *event.Event, fits uint) (*event.Findi
 	}
 	r.window.expire(g.now - r.pattern.within)
 	var cite func() []uint64
-	if r.pattern.count == 0 {
+	switch {
+	case r.pattern.count == 0:
 		if events := r.window.advance(len(r.steps), fits, at.group, g.now, e.Seq); events != nil {
 			cite = func() []uint64 { return events }
 		}
-	} else if fits&untilStep != 0 {
+	case fits&untilStep != 0:
 		r.window.drop(at)
-	} else if r.window.count(r.pattern, at, g.now, e.Seq) {
+	case r.window.count(r.pattern, at, g.now, e.Seq):
 		cite = func() []uint64 { return r.window.counted(at.group) }
 	}
 	if cite == nil {
