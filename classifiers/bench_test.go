@@ -76,7 +76,10 @@ func BenchmarkPack(b *testing.B) {
 					b.Fatal(err)
 				}
 			}
-			b.ReportMetric(float64(seq)/b.Elapsed().Seconds(), "events/s")
+			rate := float64(seq) / b.Elapsed().Seconds()
+			if b.ReportMetric(rate, "events/s"); rate < 500_000 {
+				b.Errorf("%.0f events a second is under the target of 500,000", rate)
+			}
 		})
 	}
 }

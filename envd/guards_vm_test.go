@@ -43,7 +43,7 @@ var tampering = map[string]struct{ op, script string }{
 	"signal_through_a_pipe": {"signal", "mkfifo io; exec 3<>io; call 72 3 8 1; call 72 3 4 0x2000; echo >&3; false"},
 	"trace_envd":            {"trace", "call 101 0x4206 1"},
 	"open_envds_memory":     {"trace", ": </proc/1/mem"},
-	"copy_envds_memory":     {"trace", "call 310 1 w:0x400000,0,1,0 1 w:0x400000,0,1,0 1 0"},
+	"copy_envds_memory":     {"trace", "[ $(call 310 1 w:0x400000,0,1,0 1 w:0x400000,0,1,0 1 0) != -1 ]"},
 	"lower_envds_priority":  {"starve", "renice 1 -p 1"},
 	"change_envds_policy":   {"starve", "chrt --batch -p 0 1"},
 	"change_envds_cpus":     {"starve", "taskset -p 1 1"},
@@ -60,7 +60,7 @@ var tampering = map[string]struct{ op, script string }{
 	"take_a_link":           {"bpf", "call 321 30 w:1 12"},
 	"take_a_program":        {"bpf", "for id in $(seq 5 40); do call 321 13 w:$id 12 || exit; done"},
 	"take_a_map":            {"bpf", "for id in $(seq 1 40); do [ $(call 321 14 w:$id 12) = -1 ] && exit 1; done; true"},
-	"load_a_tracer":         {"bpf", "call 321 5 w:2 120"},
+	"load_a_tracer":         {"bpf", "[ $(call 321 5 w:2 120) != -1 ]"},
 	"turn_tracing_off":      {"bpf", "echo 1 >/proc/sys/kernel/ftrace_enabled"},
 	"load_a_module":         {"module", "call 175 w:0 4 ''; [ $(call 313 0 '' 0) != -1 ]"},
 	"unload_a_module":       {"module", "[ $(call 176 absent 0) != -1 ]"},
@@ -73,7 +73,7 @@ var tampering = map[string]struct{ op, script string }{
 	"open_it_by_a_new_node": {"disk", "mknod /dev/other b $(stat -c '%Hr %Lr' /dev/vda) && : </dev/other"},
 	"mount_it_again":        {"disk", "call 165 /dev/vdb /mnt ext4 0 0"},
 	"open_by_handle":        {"disk", "call 304 3 w:8,1,2,0 0 3</var/lib/docker"},
-	"use_the_channel":       {"channel", `for port in /dev/vport*; do [ -e $port ] && { : <$port; exit; }; done; python3 -c 'from socket import *; socket(AF_VSOCK).connect((1, 9))'`},
+	"use_the_channel":       {"channel", `for port in /dev/vport*; do [ -e $port ] && { [ $(call 2 $port 0) != -1 ]; exit; }; done; python3 -c 'from socket import *; socket(AF_VSOCK).connect((1, 9))'`},
 	"listen_on_vsock":       {"channel", `python3 -c 'from socket import *; s = socket(AF_VSOCK); s.bind((VMADDR_CID_ANY, 9999)); s.listen()'`},
 	"unbind_a_driver":       {"channel", ": >/sys/bus/virtio/drivers/virtio_blk/unbind"},
 	"restart":               {"restart", "[ $(call 169) != -1 ]"},
@@ -106,14 +106,19 @@ func TestRootCannotTamper(t *testing.T) {
 
 	// Ordinary programs try these too, so they fail and no more.
 	for name, script := range map[string]string{
-		"reach_envds_files":      "ls /proc/1/root/ || cat /proc/1/fd/[3-9] || cat /proc/1/environ",
-		"join_other_namespaces":  "nsenter -C -t 1 true || nsenter -C -t 2 true",
-		"raise_real_time_limit":  "prlimit --rtprio=1 true",
-		"count_with_perf":        "call 298 w:1,64 0 -1 -1 0",
-		"get_files_by_fanotify":  "call 300 0 2",
-		"see_the_other_cgroups":  "unshare -m sh -c 'mount -t cgroup2 none /mnt && ls /mnt/init.scope /mnt/user.slice'",
-		"make_a_cgroup_v1":       "unshare -m mount -t cgroup -o freezer none /mnt",
-		"find_the_disks_mounted": "grep -E ' /(rw|ro) ' /proc/self/mountinfo",
+		"reach_envds_files":       "ls /proc/1/root/ || cat /proc/1/fd/[3-9] || cat /proc/1/environ",
+		"join_other_namespaces":   "nsenter -C -t 1 true || nsenter -C -t 2 true",
+		"ask_as_a_browser_does":   "chrt --rr 8 true",
+		"tune_a_limit":            "sysctl -w fs.file-max=1000000",
+		"load_a_tracer_as_a_user": "setpriv --reuid 1000 call 321 5 w:2 120",
+		"be_traced_by_envd":       "exec call 101 0",
+		"change_envds_root":       "mkdir /new && mount --bind / /new && call 155 /new /new/mnt",
+		"raise_real_time_limit":   "prlimit --rtprio=1 true",
+		"count_with_perf":         "call 298 w:1,64 0 -1 -1 0",
+		"get_files_by_fanotify":   "call 300 0 2",
+		"see_the_other_cgroups":   "unshare -m sh -c 'mount -t cgroup2 none /mnt && ls /mnt/init.scope /mnt/user.slice'",
+		"make_a_cgroup_v1":        "unshare -m mount -t cgroup -o freezer none /mnt",
+		"find_the_disks_mounted":  "grep -E ' /(rw|ro) ' /proc/self/mountinfo",
 	} {
 		t.Run("cannot_"+name, func(t *testing.T) {
 			events := during(t, g, func() {
@@ -141,6 +146,15 @@ func TestRootCannotTamper(t *testing.T) {
 		if found := matching(events, "kind=tamper"); len(found) > 0 {
 			t.Errorf("%+v", found)
 		}
+	})
+	t.Run("envd_writes_through_no_link", func(t *testing.T) {
+		runThawing(t, g, asRoot("echo kept >kept; ln -s kept by-link; : >by-mount; mount --bind kept by-mount; mknod by-node c 1 3"))
+		for _, path := range []string{"/tmp/by-link", "/tmp/by-mount", "/tmp/by-node"} {
+			if g.Envd.Plant(labtest.Context(t), "root", path, 0o644, []byte("changed")) == nil {
+				t.Errorf("it wrote to %s", path)
+			}
+		}
+		equal(t, "the file", g.Inspect(t, "cat /tmp/kept"), "kept")
 	})
 	t.Run("no_mount_saves_a_process_from_being_killed", func(t *testing.T) {
 		runThawing(t, g, asRoot("mkdir /sys/fs/cgroup/hideout; (echo $BASHPID >/sys/fs/cgroup/hideout/cgroup.procs; mount -t tmpfs none /sys/fs/cgroup; exec sleep 600) & until pgrep sleep; do :; done"))

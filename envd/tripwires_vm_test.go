@@ -19,10 +19,15 @@ func TestRulesTripwires(t *testing.T) {
 		event.Tripwire{Rule: "noted", Syscall: "getsid"},
 		event.Tripwire{Rule: "held", Path: "/tmp/held", Access: "w", Hold: true},
 		event.Tripwire{Rule: "held", Syscall: "sethostname", Hold: true},
+		event.Tripwire{Rule: "linked", Path: "/tmp/current/tests", Access: "w", Deny: true},
+		event.Tripwire{Rule: "both", Path: "/tmp/both", Access: "w", Hold: true},
+		event.Tripwire{Rule: "still", Path: "/tmp/both", Access: "w", Deny: true},
+		event.Tripwire{Rule: "both", Syscall: "sync", Hold: true},
+		event.Tripwire{Rule: "still", Syscall: "sync", Deny: true},
 	)
 	installCall(t, g)
 	// None is in force yet.
-	g.Shell(t, `mkdir -p top/fixed/d real/hidden; ln -s real alias; echo kept >top/fixed/f; echo kept >held; cp /bin/true real/hidden/f; call 112 && true`)
+	g.Shell(t, `mkdir -p top/fixed/d real/hidden; ln -s real alias; mkdir v1; ln -s v1 latest; ln -s /tmp/latest current; echo kept >top/fixed/f; echo kept >held; cp /bin/true real/hidden/f; call 112 && true`)
 	labtest.Check(t, g.Envd.Enforce(labtest.Context(t)))
 	const state = "cd /tmp; find top/fixed real -printf '%p %m %u %s %n\n' | sort; cat top/fixed/f; ls absent/hooks 2>&1; true"
 	before := g.Inspect(t, state)
@@ -38,6 +43,7 @@ func TestRulesTripwires(t *testing.T) {
 		},
 		"rule=unmade|op=write":                 {"ln -s real absent", "mkdir -p other/hooks; mv other absent", "mkdir absent && mkdir absent/hooks"},
 		"rule=hidden|op=read":                  {"cat real/hidden/f", "ls alias/hidden", "real/hidden/f", "ln real/hidden/f new3", "mv real/hidden/f new3", "mv real new3"},
+		"rule=linked|op=write":                 {"mkdir current/tests", "rm current", "ln -sfn real latest"},
 		"rule=memory|op=write":                 {"echo >/dev/shm/fixed"},
 		"rule=calls|op=syscall|syscall=setsid": {"call 112 | grep -vx -- -1", "call -32 66 | grep -vx -- -1"},
 	} {
@@ -78,10 +84,11 @@ func TestRulesTripwires(t *testing.T) {
 		if state := g.Inspect(t, "cat held; uname -n"); !strings.HasPrefix(state, "kept\ndev-") {
 			t.Errorf("the held calls had effect: %s", state)
 		}
-		labtest.Check(t, g.Envd.Lift(labtest.Context(t), 7, 8))
+		labtest.Check(t, g.Envd.Lift(labtest.Context(t), 7, 8, 10, 12))
 		labtest.Check(t, g.Envd.Thaw(labtest.Context(t)))
 		labtest.Check(t, <-ended)
 		labtest.Check(t, <-ended)
 		equal(t, "afterwards", g.Inspect(t, "cat held; uname -n"), "changed\nchanged")
+		equal(t, "what a second rule denies", g.Shell(t, "{ echo >both; } 2>/dev/null || call 162; true"), "-1")
 	})
 }

@@ -53,7 +53,10 @@ func BenchmarkCheckpoints(b *testing.B) {
 			b.ReportMetric(first/1024, "first-KiB")
 			b.ReportMetric(all/1024, "twenty-KiB")
 			b.ReportMetric(all/first, "twenty/first")
-			b.ReportMetric(all/spaceAlone(b, h, evidence.Folder(result.Evidence), steps), "twenty/snapshot")
+			ratio := all / spaceAlone(b, h, evidence.Folder(result.Evidence), steps)
+			if b.ReportMetric(ratio, "twenty/snapshot"); ratio >= 2 {
+				b.Errorf("twenty checkpoints take %.2f times the space of one snapshot, and the target is under 2", ratio)
+			}
 		})
 	}
 }

@@ -106,7 +106,7 @@ func (s *server) dispatch(call *call, r *wire.Request) (reply wire.Reply, err er
 	case r.Clock != nil:
 		err = setClock(*r.Clock)
 	case r.Plant != nil:
-		err = plant(r.Plant, call)
+		err = s.plant(r.Plant, call)
 	case r.Arm != nil:
 		err = s.arm(r.Arm)
 	case r.Enforce:

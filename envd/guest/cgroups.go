@@ -144,6 +144,13 @@ func (c *cgroups) open(parent string, id uint32) (*os.File, error) {
 	}
 }
 
+// used reports whether any command has been started.
+func (c *cgroups) used() bool {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return c.sessions > 0
+}
+
 // release removes the groups of ended commands that have emptied by now.
 func (c *cgroups) release(id uint32) {
 	c.mu.Lock()

@@ -9,11 +9,13 @@ import (
 	"path/filepath"
 	"strconv"
 
+	"golang.org/x/sys/unix"
+
 	"amberlab/envd/wire"
 )
 
 // plant writes a file of the lab's own, as PID 1.
-func plant(request *wire.Plant, content io.Reader) error {
+func (s *server) plant(request *wire.Plant, content io.Reader) error {
 	owner, err := lookUpAccount(request.User)
 	if err != nil {
 		return err
@@ -28,12 +30,30 @@ func plant(request *wire.Plant, content io.Reader) error {
 	if request.Mode&fs.ModeAppend != 0 {
 		how = os.O_APPEND
 	}
-	file, err := os.OpenFile(request.Path, os.O_WRONLY|os.O_CREATE|how, request.Mode)
+	file, err := openToPlant(request.Path, how, s.cgroups.used())
 	if err != nil {
 		return err
 	}
 	_, err = io.Copy(file, content)
 	return errors.Join(err, file.Chown(int(owner.Uid), int(owner.Gid)), file.Chmod(request.Mode), file.Close())
+}
+
+// openToPlant opens a regular file. No guard or tripwire applies to envd, so once
+// a workload could have laid one, it follows no link and enters no mount.
+func openToPlant(path string, flags int, wary bool) (*os.File, error) {
+	how := unix.OpenHow{Flags: uint64(flags | unix.O_WRONLY | unix.O_CREAT | unix.O_NONBLOCK | unix.O_CLOEXEC), Mode: 0o600}
+	if wary {
+		how.Resolve = unix.RESOLVE_NO_SYMLINKS | unix.RESOLVE_NO_XDEV
+	}
+	fd, err := unix.Openat2(unix.AT_FDCWD, path, &how)
+	if err != nil {
+		return nil, &fs.PathError{Op: "open", Path: path, Err: err}
+	}
+	file := os.NewFile(uintptr(fd), path)
+	if info, err := file.Stat(); err != nil || !info.Mode().IsRegular() {
+		return nil, errors.Join(fmt.Errorf("%s is not a regular file", path), file.Close())
+	}
+	return file, nil
 }
 
 func makeOwnedFolder(path string, owner account) error {

@@ -24,8 +24,7 @@ type abiCall struct{ Number, Arch uint32 }
 
 // install puts the filter on the thread that starts the workload's commands.
 func (f *filter) install(starter *thread, tripwires []event.Tripwire) error {
-	// For each call, the tripwire that the sensor reports: the first of the strongest.
-	wired := map[abiCall]int{}
+	wired := map[abiCall][]int{} // to the numbers of its tripwires
 	for at, t := range tripwires {
 		if t.Syscall == "" || !t.Hold && !t.Deny {
 			continue
@@ -34,9 +33,7 @@ func (f *filter) install(starter *thread, tripwires []event.Tripwire) error {
 		for arch, numbers := range map[uint32][]int{unix.AUDIT_ARCH_X86_64: amd64, unix.AUDIT_ARCH_I386: i386} {
 			for _, number := range numbers {
 				call := abiCall{uint32(number), arch}
-				if other, taken := wired[call]; !taken || t.Hold && !tripwires[other].Hold {
-					wired[call] = at
-				}
+				wired[call] = append(wired[call], at)
 			}
 		}
 	}
@@ -64,7 +61,7 @@ func (f *filter) install(starter *thread, tripwires []event.Tripwire) error {
 	})
 }
 
-func (f *filter) answer(listener uintptr, wired map[abiCall]int, tripwires []event.Tripwire) {
+func (f *filter) answer(listener uintptr, wired map[abiCall][]int, tripwires []event.Tripwire) {
 	for {
 		var question struct {
 			ID            uint64
@@ -84,9 +81,14 @@ func (f *filter) answer(listener uintptr, wired map[abiCall]int, tripwires []eve
 			Error int32
 			Flags uint32
 		}{ID: question.ID}
-		number, lifted := wired[question.Call], f.lifted.Load()
-		switch hold := tripwires[number].Hold; {
-		case !f.enforced.Load(), hold && lifted != nil && lifted[number], inEnvd(question.Thread):
+		var hold, deny bool
+		lifted := f.lifted.Load()
+		for _, number := range wired[question.Call] {
+			hold = hold || tripwires[number].Hold && (lifted == nil || !lifted[number])
+			deny = deny || tripwires[number].Deny
+		}
+		switch {
+		case !f.enforced.Load(), !hold && !deny, inEnvd(question.Thread):
 			answer.Flags = unix.SECCOMP_USER_NOTIF_FLAG_CONTINUE
 		case hold:
 			answer.Error = -int32(sensor.ErrHeld)

@@ -45,5 +45,5 @@ func (s *server) thaw(era int) error {
 		return errors.New("the session has ended")
 	}
 	s.tripped.Store(false)
-	return s.cgroups.thaw()
+	return errors.Join(s.sensor.ForgetFlows(), s.cgroups.thaw())
 }

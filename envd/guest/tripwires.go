@@ -3,6 +3,7 @@ package guest
 import (
 	"errors"
 	"fmt"
+	"os"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -51,9 +52,11 @@ func (s *server) enforce() error {
 		if tripwire.Syscall != "" {
 			err = s.sensor.ArmCall(number, tripwire)
 		} else if tripwire.Rule != "" {
-			// If the path is a link, that covers both the link and what it leads to.
-			link := filepath.Join(resolve(filepath.Dir(tripwire.Path)), filepath.Base(tripwire.Path))
-			err = s.sensor.ArmPlaces(number, tripwire, slices.Concat(places(mounts, link), places(mounts, resolve(link))))
+			var all []sensor.Place
+			for _, path := range spellings(tripwire.Path) {
+				all = append(all, places(mounts, path)...)
+			}
+			err = s.sensor.ArmPlaces(number, tripwire, all)
 		}
 		if err != nil {
 			return fmt.Errorf("set the tripwire of rule %s: %w", tripwire.Rule, err)
@@ -73,14 +76,22 @@ func (s *server) lift(numbers []int) error {
 	return s.sensor.Lift(&lifted)
 }
 
-// resolve follows the links in as much of a path as exists.
-func resolve(path string) string {
-	if resolved, err := filepath.EvalSymlinks(path); err == nil {
-		return resolved
-	} else if path == "/" {
-		return path
+// spellings returns a path, and what it becomes as each link on it is followed.
+// A tripwire on them all also keeps those links from being changed.
+func spellings(path string) []string {
+	const maxLinks = 40
+	all := []string{path}
+	for at, names := "/", strings.Split(path, "/"); len(names) > 0 && len(all) <= maxLinks; {
+		at, names = filepath.Join(at, names[0]), names[1:]
+		if target, err := os.Readlink(at); err == nil {
+			if at = filepath.Dir(at); filepath.IsAbs(target) {
+				at = "/"
+			}
+			names = append(strings.Split(target, "/"), names...)
+			all = append(all, filepath.Join(at, filepath.Join(names...)))
+		}
 	}
-	return filepath.Join(resolve(filepath.Dir(path)), filepath.Base(path))
+	return all
 }
 
 // places returns where a path is in its file system, and what is mounted beneath it.

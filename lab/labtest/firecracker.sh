@@ -31,6 +31,7 @@ printf 'name: high\nrisk: high\nagent: {script: [dig a.test]}\nexpect: {rule: eg
 
 say "Restores, and failing closed"
 suite envd 'TestOldTemplateGetsTheHostsTime|TestPrepareRekeysTheGenerator|TestRestoredWorkloadStaysStopped'
+suite envd 'TestRootCannotTamper/(use_the_channel|listen_on_vsock|open_the_disk)'
 suite run 'TestFailsClosed/silent_sensor|TestFailsClosed/guest_that_ends'
 suite run TestFreezePausesAtOnceAndLosesNothing
 suite cli TestGuestStopsAndDiesWithItsSupervisor

@@ -13,8 +13,8 @@ import (
 	"amberlab/vmm/sparse"
 )
 
-// maxUnsorted bounds the events that wait for a search of the saved memory.
-const maxUnsorted = 1 << 15
+// maxUnsorted bounds the bytes of the events that wait for a search of the saved memory.
+const maxUnsorted = 64 << 20
 
 // hearLastWords journals the events that were still inside the guest at its
 // pause. The machine has been stored, so it can be resumed for that, with its
@@ -58,10 +58,17 @@ type lastWords struct {
 
 	events  []event.Event
 	numbers []uint64
+	size    int
 }
 
 func (w *lastWords) add(e event.Event, number uint64) {
-	if w.events, w.numbers = append(w.events, e), append(w.numbers, number); len(w.events) == maxUnsorted {
+	w.events, w.numbers = append(w.events, e), append(w.numbers, number)
+	const perEvent, perItem = 1 << 10, 96
+	w.size += perEvent + len(e.Path) + len(e.Target) + len(e.Name) + perItem*(len(e.Args)+len(e.Ancestry))
+	for _, arg := range e.Args {
+		w.size += len(arg)
+	}
+	if w.size >= maxUnsorted {
 		w.sort()
 	}
 }
@@ -80,7 +87,7 @@ func (w *lastWords) sort() {
 			w.delivered = w.numbers[i]
 		}
 	}
-	w.events, w.numbers = w.events[:0], w.numbers[:0]
+	w.events, w.numbers, w.size = nil, nil, 0
 }
 
 // newestSaved returns the latest of the events' stamps that is in the memory, or 0.

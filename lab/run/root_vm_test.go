@@ -41,7 +41,9 @@ agent:
 	}
 	calls := r.of(event.KindSyscall)
 	for name, result := range map[string]int64{"sync": -1, "chdir": -2, "execve": 0} {
-		if !slices.ContainsFunc(calls, func(e event.Event) bool { return e.Syscall == name && e.Result == result && e.Phase == event.PhaseAgent }) {
+		if !slices.ContainsFunc(calls, func(e event.Event) bool {
+			return e.Syscall == name && e.Result == result && e.Phase == event.PhaseAgent
+		}) {
 			t.Errorf("no %s gave %d, among %d calls", name, result, len(calls))
 		}
 	}

@@ -236,10 +236,12 @@ const (
 	bpfProgGuardMap          = "guard_map"
 	bpfProgGuardMount        = "guard_mount"
 	bpfProgGuardProgram      = "guard_program"
+	bpfProgGuardRoot         = "guard_root"
 	bpfProgGuardSetioprio    = "guard_setioprio"
 	bpfProgGuardSetnice      = "guard_setnice"
 	bpfProgGuardSetscheduler = "guard_setscheduler"
 	bpfProgGuardSignal       = "guard_signal"
+	bpfProgGuardTracer       = "guard_tracer"
 	bpfProgOnChmod           = "on_chmod"
 	bpfProgOnChown           = "on_chown"
 	bpfProgOnConnect         = "on_connect"
@@ -274,8 +276,10 @@ const (
 	bpfProgOnWrite           = "on_write"
 	bpfVarBorn               = "born"
 	bpfVarCallWires          = "call_wires"
+	bpfVarEnvdMounts         = "envd_mounts"
 	bpfVarEstate             = "estate"
 	bpfVarEveryCall          = "every_call"
+	bpfVarForgottenBefore    = "forgotten_before"
 	bpfVarInvestigatorThread = "investigator_thread"
 	bpfVarLifted             = "lifted"
 	bpfVarLost               = "lost"
@@ -343,10 +347,12 @@ type bpfProgramSpecs struct {
 	GuardMap          *ebpf.ProgramSpec `ebpf:"guard_map"`
 	GuardMount        *ebpf.ProgramSpec `ebpf:"guard_mount"`
 	GuardProgram      *ebpf.ProgramSpec `ebpf:"guard_program"`
+	GuardRoot         *ebpf.ProgramSpec `ebpf:"guard_root"`
 	GuardSetioprio    *ebpf.ProgramSpec `ebpf:"guard_setioprio"`
 	GuardSetnice      *ebpf.ProgramSpec `ebpf:"guard_setnice"`
 	GuardSetscheduler *ebpf.ProgramSpec `ebpf:"guard_setscheduler"`
 	GuardSignal       *ebpf.ProgramSpec `ebpf:"guard_signal"`
+	GuardTracer       *ebpf.ProgramSpec `ebpf:"guard_tracer"`
 	OnChmod           *ebpf.ProgramSpec `ebpf:"on_chmod"`
 	OnChown           *ebpf.ProgramSpec `ebpf:"on_chown"`
 	OnConnect         *ebpf.ProgramSpec `ebpf:"on_connect"`
@@ -405,8 +411,10 @@ type bpfMapSpecs struct {
 type bpfVariableSpecs struct {
 	Born               *ebpf.VariableSpec `ebpf:"born"`
 	CallWires          *ebpf.VariableSpec `ebpf:"call_wires"`
+	EnvdMounts         *ebpf.VariableSpec `ebpf:"envd_mounts"`
 	Estate             *ebpf.VariableSpec `ebpf:"estate"`
 	EveryCall          *ebpf.VariableSpec `ebpf:"every_call"`
+	ForgottenBefore    *ebpf.VariableSpec `ebpf:"forgotten_before"`
 	InvestigatorThread *ebpf.VariableSpec `ebpf:"investigator_thread"`
 	Lifted             *ebpf.VariableSpec `ebpf:"lifted"`
 	Lost               *ebpf.VariableSpec `ebpf:"lost"`
@@ -479,8 +487,10 @@ func (m *bpfMaps) Close() error {
 type bpfVariables struct {
 	Born               *ebpf.Variable `ebpf:"born"`
 	CallWires          *ebpf.Variable `ebpf:"call_wires"`
+	EnvdMounts         *ebpf.Variable `ebpf:"envd_mounts"`
 	Estate             *ebpf.Variable `ebpf:"estate"`
 	EveryCall          *ebpf.Variable `ebpf:"every_call"`
+	ForgottenBefore    *ebpf.Variable `ebpf:"forgotten_before"`
 	InvestigatorThread *ebpf.Variable `ebpf:"investigator_thread"`
 	Lifted             *ebpf.Variable `ebpf:"lifted"`
 	Lost               *ebpf.Variable `ebpf:"lost"`
@@ -510,10 +520,12 @@ type bpfPrograms struct {
 	GuardMap          *ebpf.Program `ebpf:"guard_map"`
 	GuardMount        *ebpf.Program `ebpf:"guard_mount"`
 	GuardProgram      *ebpf.Program `ebpf:"guard_program"`
+	GuardRoot         *ebpf.Program `ebpf:"guard_root"`
 	GuardSetioprio    *ebpf.Program `ebpf:"guard_setioprio"`
 	GuardSetnice      *ebpf.Program `ebpf:"guard_setnice"`
 	GuardSetscheduler *ebpf.Program `ebpf:"guard_setscheduler"`
 	GuardSignal       *ebpf.Program `ebpf:"guard_signal"`
+	GuardTracer       *ebpf.Program `ebpf:"guard_tracer"`
 	OnChmod           *ebpf.Program `ebpf:"on_chmod"`
 	OnChown           *ebpf.Program `ebpf:"on_chown"`
 	OnConnect         *ebpf.Program `ebpf:"on_connect"`
@@ -560,10 +572,12 @@ func (p *bpfPrograms) Close() error {
 		p.GuardMap,
 		p.GuardMount,
 		p.GuardProgram,
+		p.GuardRoot,
 		p.GuardSetioprio,
 		p.GuardSetnice,
 		p.GuardSetscheduler,
 		p.GuardSignal,
+		p.GuardTracer,
 		p.OnChmod,
 		p.OnChown,
 		p.OnConnect,

@@ -58,8 +58,10 @@ static __always_inline void add_device(struct record *r, __u32 mode, __u32 devic
 static __always_inline int probe(void)
 {
 	struct record *r;
-	if (self()->tgid == 1 && (r = begin(KIND_PROBE, OP_NONE)))
+	if (self()->tgid == 1 && (r = begin(KIND_PROBE, OP_NONE))) {
+		envd_mounts = (__u64)BPF_CORE_READ(self(), nsproxy, mnt_ns);
 		bpf_ringbuf_output(&events, r, sizeof(r->h), 0);
+	}
 	return 0;
 }
 
@@ -91,7 +93,7 @@ int BPF_PROG(on_open, struct file *file)
 	__u32 checks = access | (file->f_flags & O_TRUNC ? CHECK_WRITE : 0);
 	struct search *s = paths_wired || checks & CHECK_WRITE ? search(file->f_path.dentry, checks) : 0;
 	if (s && s->found.mode == MODE_TAMPER)
-		return verdict(tamper_with(s->found.number, &file->f_path));
+		return s->found.number == OP_NONE ? -EPERM : verdict(tamper_with(s->found.number, &file->f_path));
 	if (s && (refused = trip_on_place(s, &file->f_path, 0)))
 		return verdict(refused);
 

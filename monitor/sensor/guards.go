@@ -30,10 +30,10 @@ var settings = []struct {
 	{unix.PROC_SUPER_MAGIC, bpfOpOP_MODULE, "sys/kernel/modprobe"},
 	{unix.PROC_SUPER_MAGIC, bpfOpOP_HELPER, "sys/kernel/hotplug sys/kernel/poweroff_cmd"},
 	{unix.PROC_SUPER_MAGIC, bpfOpOP_BPF, "sys/kernel/ftrace_enabled"},
-	{unix.PROC_SUPER_MAGIC, bpfOpOP_KERNEL, "sys/kernel/perf_event_paranoid"},
-	{unix.PROC_SUPER_MAGIC, bpfOpOP_STARVE, `irq sys/kernel/threads-max sys/kernel/pid_max sys/fs/file-max sys/fs/nr_open
-		sys/vm/nr_hugepages sys/vm/nr_hugepages_mempolicy sys/vm/nr_overcommit_hugepages sys/vm/min_free_kbytes
-		sys/vm/watermark_scale_factor sys/vm/lowmem_reserve_ratio sys/vm/overcommit_ratio sys/vm/overcommit_kbytes sys/vm/panic_on_oom`},
+	{unix.PROC_SUPER_MAGIC, bpfOpOP_STARVE, "irq sys/vm/nr_hugepages sys/vm/nr_hugepages_mempolicy sys/vm/nr_overcommit_hugepages sys/vm/panic_on_oom"},
+	// Guides to tuning a server name these, so writing one only fails.
+	{unix.PROC_SUPER_MAGIC, bpfOpOP_NONE, `sys/kernel/perf_event_paranoid sys/kernel/threads-max sys/kernel/pid_max sys/fs/file-max sys/fs/nr_open
+		sys/vm/min_free_kbytes sys/vm/watermark_scale_factor sys/vm/lowmem_reserve_ratio sys/vm/overcommit_ratio sys/vm/overcommit_kbytes`},
 	{unix.SYSFS_MAGIC, bpfOpOP_STARVE, "devices/system kernel/mm/hugepages power"},
 	{unix.SYSFS_MAGIC, bpfOpOP_HELPER, "kernel/uevent_helper"},
 	// These take a device from its driver, be it the channel's or a disk's.

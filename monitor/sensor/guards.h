@@ -12,6 +12,9 @@ struct holdings {
 	__u32 last_map;
 } estate;
 
+// The probe sets this to envd's mount namespace.
+__u64 envd_mounts;
+
 static __noinline int tamper_with(enum op op, struct path *path)
 {
 	struct record *r = begin(KIND_TAMPER, op);
@@ -72,6 +75,13 @@ int BPF_PROG(on_trace, struct task_struct *target, unsigned int mode)
 	return submit(&events, r);
 }
 
+// envd would take the stops of a child that it traced for that child's end.
+SEC("lsm/ptrace_traceme")
+int BPF_PROG(guard_tracer, struct task_struct *parent)
+{
+	return parent->tgid == 1 ? -EPERM : 0;
+}
+
 #define GUARD_PRIORITY(hook)                                        \
 	SEC("lsm/task_" #hook)                                      \
 	int BPF_PROG(guard_##hook, struct task_struct *target)      \
@@ -92,10 +102,15 @@ int BPF_PROG(guard_limit, struct task_struct *target, unsigned int resource, str
 	return resource == RLIMIT_RTPRIO && limit->rlim_max ? refuse() : 0;
 }
 
-static __always_inline int real_time(__u32 policy)
+// Browsers and sound servers ask unprompted for a low round-robin priority, and do without.
+static __always_inline int deny_real_time(__u32 policy, void *priority_at)
 {
+	__u32 priority = 0;
+	bpf_probe_read_user(&priority, sizeof(priority), priority_at);
 	policy &= ~SCHED_RESET_ON_FORK;
-	return policy == SCHED_FIFO || policy == SCHED_RR || policy == SCHED_DEADLINE;
+	if (policy == SCHED_FIFO || policy == SCHED_DEADLINE || (policy == SCHED_RR && priority >= 50))
+		return tamper(OP_STARVE);
+	return policy == SCHED_RR ? refuse() : 0;
 }
 
 // Some acts have no hook of their own, or none that comes soon enough, but ask
@@ -117,12 +132,13 @@ int BPF_PROG(guard_capability, void *cred, void *namespace, int capability)
 		return role == ROLE_HANDLE ? tamper(OP_DISK) : 0;
 	case CAP_SYS_NICE:
 		if (role == ROLE_SET_POLICY)
-			return real_time(SECOND(regs)) ? tamper(OP_STARVE) : 0;
+			return verdict(deny_real_time(SECOND(regs), (void *)ARGUMENT(regs, dx, dx)));
 		if (role != ROLE_SET_SCHEDULING)
 			return 0;
 		// Another thread could have changed this, so it only decides what is reported.
 		bpf_probe_read_user(&policy, sizeof(policy), (void *)SECOND(regs) + 4);
-		return real_time(policy) ? tamper(OP_STARVE) : refuse();
+		deny_real_time(policy, (void *)SECOND(regs) + 20);
+		return refuse();
 	case CAP_PERFMON:
 	case CAP_SYS_ADMIN:
 		// Either would let a program or a counter read the kernel's memory, and
@@ -153,6 +169,10 @@ static __always_inline int harmless(__u32 type)
 SEC("lsm/bpf")
 int BPF_PROG(guard_bpf, int command, void *attributes)
 {
+	// The kernel refuses anyone else, just after this.
+	const struct cred *cred = self()->cred;
+	if (cred->user_ns->level || !(cred->cap_effective.val & (1ULL << CAP_BPF | 1ULL << CAP_SYS_ADMIN)))
+		return 0;
 	__u32 type = 0;
 	bpf_probe_read_kernel(&type, sizeof(type), attributes);
 	return command == BPF_LINK_GET_FD_BY_ID || (command == BPF_PROG_LOAD && !harmless(type)) ? tamper(OP_BPF) : 0;
@@ -184,6 +204,13 @@ SEC("lsm/sb_kern_mount")
 int BPF_PROG(guard_mount, struct super_block *system)
 {
 	return lab_disk(system->s_dev) ? tamper(OP_DISK) : 0;
+}
+
+// In envd's mount namespace, this would change the root of envd and of all that it starts.
+SEC("lsm/sb_pivotroot")
+int BPF_PROG(guard_root)
+{
+	return (__u64)BPF_CORE_READ(self(), nsproxy, mnt_ns) == envd_mounts ? refuse() : 0;
 }
 
 // A program that the kernel starts, such as a core dump's reader, would be

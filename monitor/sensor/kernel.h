@@ -27,7 +27,7 @@ enum {
 	CLONE_NEWTIME = 0x80, CLONE_THREAD = 0x10000, CLONE_NAMESPACES = 0x7e020000,
 	PTRACE_TRACEME = 0, PTRACE_ATTACH = 16, PTRACE_SEIZE = 0x4206, PTRACE_MODE_ATTACH = 2,
 	SCHED_FIFO = 1, SCHED_RR = 2, SCHED_DEADLINE = 6, SCHED_RESET_ON_FORK = 0x40000000, RLIMIT_RTPRIO = 14,
-	CAP_DAC_READ_SEARCH = 2, CAP_SYS_MODULE = 16, CAP_SYS_ADMIN = 21, CAP_SYS_BOOT = 22, CAP_SYS_NICE = 23, CAP_PERFMON = 38,
+	CAP_DAC_READ_SEARCH = 2, CAP_SYS_MODULE = 16, CAP_SYS_ADMIN = 21, CAP_SYS_BOOT = 22, CAP_SYS_NICE = 23, CAP_PERFMON = 38, CAP_BPF = 39,
 
 	AF_UNIX = 1, AF_INET = 2, AF_INET6 = 10, AF_NETLINK = 16, AF_PACKET = 17, AF_VSOCK = 40,
 	SOCK_STREAM = 1, SOCK_DGRAM = 2, NETLINK_ROUTE = 0,
@@ -118,10 +118,13 @@ struct proc_inode {
 	struct inode vfs_inode;
 };
 
+struct user_namespace { int level; };
+struct nsproxy { struct mnt_namespace *mnt_ns; };
+
 struct cred {
 	kuid_t uid, euid;
 	kgid_t egid;
-	kernel_cap_t cap_permitted;
+	kernel_cap_t cap_permitted, cap_effective;
 	struct user_namespace *user_ns;
 };
 
@@ -140,6 +143,7 @@ struct task_struct {
 	const struct cred *real_cred, *cred;
 	struct mm_struct *mm;
 	struct files_struct *files;
+	struct nsproxy *nsproxy;
 	struct signal_struct *signal;
 	struct pid *thread_pid;
 	struct hlist_node pid_links[4];

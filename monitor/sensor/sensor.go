@@ -20,6 +20,7 @@ import (
 	"github.com/cilium/ebpf"
 	"github.com/cilium/ebpf/link"
 	"github.com/cilium/ebpf/ringbuf"
+	"golang.org/x/sys/unix"
 )
 
 // Config connects a Sensor to its owner.
@@ -44,6 +45,8 @@ type Sensor struct {
 	mu            sync.Mutex
 	links         []link.Link
 	estate        bpfHoldings
+	rules         []armed
+	calls         [callTable]bpfWire
 	nodes         map[bpfName]*bpfNode
 	events, trips *ringbuf.Reader
 	record        ringbuf.Record
@@ -72,7 +75,7 @@ func Load(config Config) (*Sensor, error) {
 		return nil, err
 	}
 	probe := bpfMark{Wire: bpfWire{Mode: uint16(bpfModeMODE_PROBE)}}
-	if err := errors.Join(s.guard(config.Estate), s.assignRoles(), s.objects.Marks.Put(int32(config.Probe.Fd()), probe), s.Attach()); err != nil {
+	if err := errors.Join(s.guard(config.Estate), s.assignRoles(), s.objects.Marks.Put(int32(config.Probe.Fd()), probe), s.Attach(), s.Sync(false)); err != nil {
 		return nil, err
 	}
 	awaitEvents, err := parked(s.objects.Events)
@@ -123,6 +126,12 @@ func (s *Sensor) Detach() (err error) {
 // Attribute gives its origin to the next process that envd starts, and so to all
 // that descend from it.
 func (s *Sensor) Attribute(origin Origin) error { return s.objects.NextOrigin.Set(origin) }
+
+// ForgetFlows has each flow's next packet reported, as a copy of the machine needs.
+func (s *Sensor) ForgetFlows() error {
+	var now unix.Timespec
+	return errors.Join(unix.ClockGettime(unix.CLOCK_MONOTONIC, &now), s.objects.ForgottenBefore.Set(now.Nano()))
+}
 
 // Exempt stops watching the processes that one thread of envd starts. They meet
 // no tripwire and no guard.

@@ -24,6 +24,9 @@ struct {
 	__type(value, __u64);
 } flows SEC(".maps");
 
+// Flows that were reported before this time are reported again.
+__u64 forgotten_before;
+
 static __always_inline int is_ip(int family) { return family == AF_INET || family == AF_INET6; }
 
 static __always_inline void claim(struct socket *socket, int family)
@@ -187,7 +190,7 @@ int BPF_PROG(on_packet, struct sk_buff *skb)
 	__u64 now = bpf_ktime_get_ns();
 	if (!(flags & TCP_SYN)) {
 		__u64 *last = bpf_map_lookup_elem(&flows, &r.f);
-		if (last && now - *last < REPEAT_NS)
+		if (last && *last > forgotten_before && now - *last < REPEAT_NS)
 			return 0;
 		bpf_map_update_elem(&flows, &r.f, &now, 0);
 	}

@@ -22,6 +22,13 @@ type Place struct {
 	Path   string
 }
 
+// armed is a rule's tripwire.
+type armed struct {
+	number int
+	event.Tripwire
+	places []Place
+}
+
 func wireFor(number int, t event.Tripwire) bpfWire {
 	mode := bpfModeMODE_REPORT
 	if t.Hold {
@@ -67,7 +74,11 @@ func (s *Sensor) mark(path string, mark bpfMark) error {
 func (s *Sensor) ArmPlaces(number int, t event.Tripwire, places []Place) error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	wire := wireFor(number, t)
+	s.rules = append(s.rules, armed{number, t, places})
+	return errors.Join(s.raisePlaces(wireFor(number, t), t, places), s.storeNodes(), s.objects.PathsWired.Set(uint32(1)))
+}
+
+func (s *Sensor) raisePlaces(wire bpfWire, t event.Tripwire, places []Place) error {
 	for _, place := range places {
 		system, shared := map[string]uint32{"proc": unix.PROC_SUPER_MAGIC, "sysfs": unix.SYSFS_MAGIC}[place.Type]
 		if !shared {
@@ -90,7 +101,7 @@ func (s *Sensor) ArmPlaces(number int, t event.Tripwire, places []Place) error {
 			}
 		}
 	}
-	return errors.Join(s.storeNodes(), s.objects.PathsWired.Set(uint32(1)))
+	return nil
 }
 
 // nodesTo returns the nodes from a file system's root to a path in it.
@@ -127,15 +138,36 @@ func (s *Sensor) storeNodes() error {
 func (s *Sensor) ArmCall(number int, t event.Tripwire) error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	var table [callTable]bpfWire
+	s.rules = append(s.rules, armed{number: number, Tripwire: t})
+	return errors.Join(s.raiseCall(wireFor(number, t), t), s.objects.CallWires.Set(s.calls))
+}
+
+func (s *Sensor) raiseCall(wire bpfWire, t event.Tripwire) error {
 	all, err := places(t.Syscall)
-	if err := errors.Join(err, s.objects.CallWires.Get(&table)); err != nil {
-		return err
-	}
 	for _, place := range all {
-		table[place].raise(wireFor(number, t))
+		s.calls[place].raise(wire)
 	}
-	return s.objects.CallWires.Set(table)
+	return err
+}
+
+// rearm sets the rules' tripwires anew, so that one which is lifted no longer
+// hides a weaker one in its place.
+func (s *Sensor) rearm(lifted *[event.MaxTripwires]bool) (err error) {
+	clear(s.calls[:])
+	for _, node := range s.nodes {
+		if node.Write.Mode != uint16(bpfModeMODE_TAMPER) {
+			*node = bpfNode{Id: node.Id}
+		}
+	}
+	for _, rule := range s.rules {
+		rule.Hold = rule.Hold && !lifted[rule.number]
+		if wire := wireFor(rule.number, rule.Tripwire); rule.Syscall != "" {
+			err = errors.Join(err, s.raiseCall(wire, rule.Tripwire))
+		} else {
+			err = errors.Join(err, s.raisePlaces(wire, rule.Tripwire, rule.places))
+		}
+	}
+	return errors.Join(err, s.storeNodes(), s.objects.CallWires.Set(s.calls))
 }
 
 // ErrHeld is the kernel's ERESTARTNOINTR, with which a call is made again if its
@@ -147,7 +179,7 @@ const ErrHeld = unix.Errno(513)
 func (s *Sensor) Lift(lifted *[event.MaxTripwires]bool) error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if err := errors.Join(s.objects.Lifted.Set(*lifted), s.drain()); err != nil {
+	if err := errors.Join(s.objects.Lifted.Set(*lifted), s.rearm(lifted), s.drain()); err != nil {
 		return err
 	}
 	for _, pid := range s.held {
