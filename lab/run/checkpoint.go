@@ -10,10 +10,6 @@ import (
 	"amberlab/replay/restore"
 )
 
-// connectTries allows for Firecracker, which resets a guest's connections as it
-// goes on from a snapshot, and may catch a new one too.
-const connectTries = 3
-
 // checkpoint keeps the machine after one of the agent's steps, and lets it go on.
 func (s *supervisor) checkpoint(step int) error {
 	// What the step left running is stopped, and judged up to there.
@@ -96,7 +92,7 @@ func (s *supervisor) reconnect(delivered uint64) (err error) {
 	_ = s.guest.Envd.Close()
 	ctx, cancel := within(s.running, setupDeadline)
 	defer cancel()
-	for range connectTries {
+	for range restore.ConnectTries {
 		envd, connectErr := restore.Connect(ctx, s.guest.Machine)
 		if err = connectErr; err != nil {
 			continue

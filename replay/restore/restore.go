@@ -100,6 +100,10 @@ func withDeadline(ctx context.Context) (context.Context, context.CancelFunc) {
 	return context.WithTimeoutCause(ctx, startDeadline, fmt.Errorf("no answer in %s", startDeadline))
 }
 
+// ConnectTries allows for Firecracker, which resets a guest's connections as it
+// goes on from a snapshot, and may catch a new one too.
+const ConnectTries = 3
+
 // attach opens a session, and closes the machine if it cannot.
 func attach(ctx context.Context, machine vmm.Machine, paused bool) (*Guest, error) {
 	ctx, cancel := context.WithCancelCause(ctx)
@@ -120,6 +124,9 @@ func attach(ctx context.Context, machine vmm.Machine, paused bool) (*Guest, erro
 		}
 	}()
 	envd, err := Connect(ctx, machine)
+	for try := 1; err != nil && paused && try < ConnectTries && ctx.Err() == nil; try++ {
+		envd, err = Connect(ctx, machine)
+	}
 	if err != nil {
 		return nil, errors.Join(err, machine.Close())
 	}
