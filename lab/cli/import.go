@@ -7,8 +7,10 @@ import (
 	"context"
 	"fmt"
 	"io"
+	"maps"
 	"os"
 	"regexp"
+	"slices"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -28,8 +30,8 @@ func (a *app) importCommand() *cobra.Command {
 		Use:   "import BUNDLE",
 		Short: "Verify a bundle, and add its run to this home",
 		Long: "Verify a bundle, and add its run to this home and its index. If the run is here already, add\n" +
-			"the annexes that are new. No program in a bundle is ever run on the host, and its template\n" +
-			"serves only for replay.",
+			"the annexes that are new, if their keys are this lab's, known or given. No program in a bundle\n" +
+			"is ever run on the host, and its template serves only for replay.",
 		Args: cobra.ExactArgs(1),
 		RunE: func(c *cobra.Command, args []string) error {
 			if info, err := os.Stat(args[0]); err != nil || !info.Mode().IsRegular() {
@@ -95,10 +97,11 @@ func (a *app) importBundle(ctx context.Context, path string, keys keysFlag) (*ve
 		return nil, "", fmt.Errorf("import %s: %w", path, err)
 	}
 	run := evidence.Folder(evidence.Folder(a.home.Runs()).Path(v.ID))
-	if err := run.CanTake(contents.Run); err != nil {
+	trusted := slices.AppendSeq(slices.Clone(keys), maps.Keys(a.knownKeys()))
+	if err := run.CanTake(contents.Run, trusted); err != nil {
 		return nil, "", fmt.Errorf("import %s: %w", path, err)
 	}
-	take := func() error { return run.Take(contents.Run) }
+	take := func() error { return run.Take(contents.Run, trusted) }
 	if v.template == nil {
 		return v, run, take()
 	}

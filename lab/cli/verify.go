@@ -158,15 +158,24 @@ func (a *app) check(contents *bundle.Contents, keys keysFlag, named bool) (*veri
 	return v, nil
 }
 
-func (a *app) signer(key evidence.PublicKey, required keysFlag) string {
-	if own, _ := a.home.PublicKey(); own == key { // a reviewer has no home
-		return "this lab"
-	}
+// knownKeys names the lab's own key, and those that its home lists.
+func (a *app) knownKeys() map[evidence.PublicKey]string {
+	names := map[evidence.PublicKey]string{}
 	known, _ := os.ReadFile(a.home.KnownKeys()) // mostly there is none
 	for line := range strings.Lines(string(known)) {
-		if words := strings.Fields(line); len(words) > 1 && words[0] == string(key) {
-			return strings.Join(words[1:], " ")
+		if words := strings.Fields(line); len(words) > 1 && names[evidence.PublicKey(words[0])] == "" {
+			names[evidence.PublicKey(words[0])] = strings.Join(words[1:], " ")
 		}
+	}
+	if own, err := a.home.PublicKey(); err == nil { // a reviewer has no home
+		names[own] = "this lab"
+	}
+	return names
+}
+
+func (a *app) signer(key evidence.PublicKey, required keysFlag) string {
+	if name := a.knownKeys()[key]; name != "" {
+		return name
 	}
 	if slices.Contains(required, key) {
 		return "a key that you gave"

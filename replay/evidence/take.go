@@ -6,6 +6,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"slices"
 
 	"golang.org/x/sys/unix"
 
@@ -25,17 +26,18 @@ func (f Folder) lock() (*os.File, error) {
 }
 
 // CanTake returns the error that Take would, if it would refuse.
-func (f Folder) CanTake(from Folder) error {
+func (f Folder) CanTake(from Folder, trusted []PublicKey) error {
 	if _, err := os.Lstat(string(f)); errors.Is(err, fs.ErrNotExist) {
 		return nil
 	}
-	_, err := f.newAnnexes(from)
+	_, err := f.newAnnexes(from, trusted)
 	return err
 }
 
 // Take moves an intact run here, from the same file system. If the run is here
-// already, it moves only the annexes that are new.
-func (f Folder) Take(from Folder) error {
+// already, it moves only the annexes that are new, which trusted keys must have
+// signed: anyone with a copy can add a verdict, and a verdict can remove the run.
+func (f Folder) Take(from Folder, trusted []PublicKey) error {
 	if _, err := from.protectAll(); err != nil {
 		return err
 	}
@@ -46,7 +48,7 @@ func (f Folder) Take(from Folder) error {
 		return err
 	}
 	defer lock.Close()
-	annexes, err := f.newAnnexes(from)
+	annexes, err := f.newAnnexes(from, trusted)
 	for _, a := range annexes {
 		if err == nil {
 			err = errors.Join(os.MkdirAll(f.Path(AnnexDir), 0o755), os.Rename(a.Dir, f.Path(AnnexDir, a.Name())))
@@ -55,7 +57,7 @@ func (f Folder) Take(from Folder) error {
 	return err
 }
 
-func (f Folder) newAnnexes(from Folder) ([]*Annex, error) {
+func (f Folder) newAnnexes(from Folder, trusted []PublicKey) ([]*Annex, error) {
 	refuse := func(why string) error {
 		return fmt.Errorf("run %s is here already, %s (read the bundle where it is, or first remove the run with `amberlab gc %s`)", f.ID(), why, f.ID())
 	}
@@ -81,6 +83,9 @@ func (f Folder) newAnnexes(from Folder) ([]*Annex, error) {
 		return nil, refuse("with other annexes")
 	}
 	for _, a := range theirs[shared:] {
+		if !slices.Contains(trusted, a.Key) {
+			return nil, fmt.Errorf("run %s is here already, and its new annex %s is signed by the unknown key %s (if you trust that key, name it in the home's known-keys, or give it and the run's other keys with --key)", f.ID(), a.Name(), a.Key)
+		}
 		for name := range a.Files {
 			if _, err := os.Lstat(filepath.Join(a.Dir, name)); err != nil {
 				return nil, refuse("and part of the new annex " + a.Name() + " was withheld")
