@@ -57,7 +57,8 @@ func (a *app) freezeCommand() *cobra.Command {
 		Use:   "freeze RUN|--all",
 		Short: "Stop a live run now, and keep its machine",
 		Long: "Stop a live run now, and keep its machine. It returns only once the vCPUs are stopped.\n" +
-			"A run that is still starting is frozen before its first step.\n" + homeRunHelp,
+			"A run that is still starting is frozen before its first step.\n" + homeRunHelp +
+			"\nHere `last` is the newest live run, if there is one.",
 		Args: func(_ *cobra.Command, args []string) error {
 			if all && len(args) == 0 || !all && len(args) == 1 {
 				return nil
@@ -96,8 +97,12 @@ func (a *app) folderOf(id string) evidence.Folder {
 }
 
 // pickLive is homeRun that also knows the runs which have no folder yet, and
-// that waits for no clean-up.
+// that waits for no clean-up. No run that has ended is `last` while one is live.
 func (a *app) pickLive(live []string, name string) ([]string, error) {
+	working := slices.DeleteFunc(slices.Clone(live), func(id string) bool { return !a.home.Working(id) })
+	if name == "last" && len(working) > 0 {
+		return []string{slices.Max(working)}, nil
+	}
 	all, err := evidence.List(a.home.Runs())
 	if err != nil {
 		return nil, err

@@ -24,6 +24,9 @@ import (
 // runID is the form of the ids that runs are given.
 var runID = regexp.MustCompile(`\A\d{8}-\d{6}-[0-9a-f]{7}\z`)
 
+// clockSkew is how far ahead of this host's clock an imported run may have begun.
+const clockSkew = 5 * time.Minute
+
 func (a *app) importCommand() *cobra.Command {
 	var keys keysFlag
 	c := &cobra.Command{
@@ -84,7 +87,7 @@ func (a *app) importBundle(ctx context.Context, path string, keys keysFlag) (*ve
 		return v, "", err
 	}
 	// Another id could catch names meant for this lab's runs, or stay `last` for ever.
-	if !runID.MatchString(v.ID) || v.ID > time.Now().UTC().Add(24*time.Hour).Format("20060102-150405") {
+	if !runID.MatchString(v.ID) || v.ID > time.Now().UTC().Add(clockSkew).Format("20060102-150405") {
 		return nil, "", fmt.Errorf("import %s: %q is not the id of a run that has begun (check this host's clock; the bundle can be read where it is)", path, v.ID)
 	}
 	// One run that cannot be read would keep every template from being listed or removed.
