@@ -28,6 +28,9 @@ func DefaultLimits() Limits {
 	return Limits{Time: 5 * time.Minute, CPUs: 1, Memory: 512 * mib, Disk: 2048 * mib, Processes: 512}
 }
 
+// LargestMachine returns the most CPUs, memory and disk that a scenario can ask for.
+func LargestMachine() Limits { return Limits{CPUs: maxCPUs, Memory: maxSize, Disk: maxSize} }
+
 func decodeLimits(n *yamlfile.Node) Limits {
 	n.Only("time", "cpus", "memory", "disk", "processes")
 	d := DefaultLimits()

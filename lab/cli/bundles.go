@@ -13,13 +13,12 @@ import (
 
 	"amberlab/lab/home"
 	"amberlab/replay/bundle"
+	"amberlab/replay/evidence"
 )
 
 const (
 	identityVariable = "AMBERLAB_IDENTITY"
 	limitVariable    = "AMBERLAB_BUNDLE_LIMIT"
-	// spareRoom is left free on the disk, for the runs that are writing to it.
-	spareRoom = 256 << 20
 )
 
 // bundles unpacks bundles into temporary folders, and removes them at close.
@@ -105,8 +104,8 @@ func unpackLimit(size int64, dir string) (limit int64, remedy string, err error)
 		}
 		limit = int64(asked)
 	}
-	free, err := home.Home(dir).Free()
-	if free = max(free-spareRoom, free/2); free < limit {
+	free, err := evidence.Room(dir)
+	if free < limit {
 		limit, remedy = free, "that is the room in "+dir+": free some, or set TMPDIR or "+home.Variable+" to a larger disk"
 	}
 	return limit, remedy, err

@@ -12,14 +12,12 @@ import (
 
 	"amberlab/lab/home"
 	"amberlab/replay/evidence"
+	"amberlab/scenarios"
 )
 
 // importedName is both the name of each template that came in a bundle and the
 // folder that they are kept in. List does not look there, so no new run can get one.
 const importedName = "imported"
-
-// maxCPUs is far above what a scenario can ask for.
-const maxCPUs = 1024
 
 // All returns the templates that were built here, and then those that were imported.
 func All(h home.Home) ([]*Template, error) {
@@ -67,13 +65,20 @@ func shapeOf(machine evidence.Machine) Shape {
 	return Shape{CPUs: machine.CPUs, Memory: machine.Memory, Disk: machine.Disk}
 }
 
-// fits refuses a machine that claims more than its template could have given it.
+// fits refuses a machine that no scenario could ask for, or that is not of its files' size.
 func (t *Template) fits() error {
-	info, err := os.Stat(t.path(memoryFile))
-	if err == nil && (info.Size() != t.Memory || t.CPUs < 1 || t.CPUs > maxCPUs) {
-		err = fmt.Errorf("a machine with %d CPUs and %d bytes of RAM does not fit the template %s", t.CPUs, t.Memory, t.ShortID())
+	machine := fmt.Sprintf("a machine with %d CPUs, %d bytes of RAM and %d of disk", t.CPUs, t.Memory, t.Disk)
+	if most := ShapeFor(scenarios.LargestMachine()); t.CPUs < 1 || t.CPUs > most.CPUs || t.Memory > most.Memory || t.Disk > most.Disk {
+		return fmt.Errorf("no scenario can ask for %s", machine)
 	}
-	return err
+	for name, size := range map[string]int64{memoryFile: t.Memory, diskFile: t.Disk} {
+		if info, err := os.Stat(t.path(name)); err != nil {
+			return err
+		} else if info.Size() != size {
+			return fmt.Errorf("%s does not fit the template %s", machine, t.ShortID())
+		}
+	}
+	return nil
 }
 
 // Adopt moves an Unpacked template into a home on the same file system, unless

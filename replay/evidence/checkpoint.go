@@ -164,8 +164,13 @@ func (f Folder) notKept(at At) error {
 
 // Unpack writes the machine's files into dir. It needs no root and no VMM.
 func (k *Kept) Unpack(template vmm.Snapshot, dir string) (vmm.Snapshot, error) {
+	all := parts(template)
+	// A VMM is given a copy of the disk.
+	if err := k.needRoom(dir, all[0], all[1], all[2], all[2]); err != nil {
+		return vmm.Snapshot{}, fmt.Errorf("unpack the machine: %w", err)
+	}
 	var paths [3]string
-	for i, p := range parts(template) {
+	for i, p := range all {
 		paths[i] = filepath.Join(dir, p.name)
 		if err := k.unpack(p, paths[i]); err != nil {
 			return vmm.Snapshot{}, err
@@ -184,16 +189,24 @@ func (k *Kept) UnpackDisk(template vmm.Snapshot, path string) error {
 	return k.unpack(parts(template)[2], path)
 }
 
-func (k *Kept) unpack(p part, path string) (err error) {
-	if k.snapshot == nil {
-		err = k.advance(p, path)
-	} else if index, ok := k.snapshot.Parts[p.name]; ok {
-		err = p.unpack(path, k.folder.Path(SnapshotDir, p.name+packSuffix), index)
-	} else {
-		err = errors.New("the snapshot has no such part")
+func (k *Kept) unpack(p part, path string) error {
+	err := k.needRoom(filepath.Dir(path), p)
+	if err == nil {
+		err = k.write(p, path)
 	}
 	if err != nil {
 		return fmt.Errorf("unpack the machine's %s: %w", p.name, err)
 	}
 	return nil
+}
+
+func (k *Kept) write(p part, path string) error {
+	if k.snapshot == nil {
+		return k.advance(p, path)
+	}
+	index, ok := k.snapshot.Parts[p.name]
+	if !ok {
+		return errors.New("the snapshot has no such part")
+	}
+	return p.unpack(path, k.folder.Path(SnapshotDir, p.name+packSuffix), index)
 }
