@@ -59,10 +59,14 @@ func (a *app) replayDiff() *cobra.Command {
 				return err
 			}
 			o.between, o.full = c.Flags().Changed("from"), o.full || len(args) > 1
-			*o.fresh = *o.fresh || c.Flags().Changed("max-content")
 			folder, err := a.findRun(c.Context(), args[0])
 			if err == nil {
 				err = keepOut(folder, o.extract)
+			}
+			if err == nil && c.Flags().Changed("max-content") {
+				// A stored examination had a limit of its own.
+				err = a.mayExamine(folder, *o.at, *o.fresh)
+				*o.fresh = true
 			}
 			if err != nil {
 				return err

@@ -26,7 +26,7 @@ func keptMachine(folder evidence.Folder, at evidence.At) (*evidence.Kept, error)
 }
 
 func addFreshFlag(c *cobra.Command) *bool {
-	return c.Flags().Bool("fresh", false, "examine a copy of the machine, even if the run holds an examination")
+	return c.Flags().Bool("fresh", false, "examine a copy of the machine, even if the run holds an examination or another lab sealed it")
 }
 
 // examination returns the one that the run holds, if that will do, and otherwise
@@ -37,10 +37,25 @@ func (a *app) examination(ctx context.Context, folder evidence.Folder, at eviden
 			return x, err
 		}
 	}
-	if _, err := keptMachine(folder, at); err != nil {
+	if err := a.mayExamine(folder, at, fresh); err != nil {
 		return nil, err
 	}
 	return a.examineCopy(ctx, folder, at, request)
+}
+
+// mayExamine keeps a command that reads from starting a stranger's machine unasked.
+func (a *app) mayExamine(folder evidence.Folder, at evidence.At, fresh bool) error {
+	if _, err := keptMachine(folder, at); err != nil || fresh || a.sealedHere(folder) {
+		return err
+	}
+	return badInputf("this lab did not seal run %s, and examining it %s would start its machine (give --fresh, where you would run its scenario)", folder.ID(), at.Phrase())
+}
+
+// sealedHere takes the manifest's word, since no run is restored until its signature holds.
+func (a *app) sealedHere(folder evidence.Folder) bool {
+	own, err1 := a.home.PublicKey()
+	seal, err2 := folder.Manifest()
+	return err1 == nil && err2 == nil && seal.Key == own
 }
 
 func (a *app) storedExamination(folder evidence.Folder, request wire.Survey) (*examine.Examination, error) {
@@ -76,6 +91,9 @@ func (a *app) examineForExport(ctx context.Context, folder evidence.Folder) {
 }
 
 func (a *app) addExamination(ctx context.Context, folder evidence.Folder) error {
+	if !a.sealedHere(folder) {
+		return errors.New("this lab did not seal the run, so its machine was not started")
+	}
 	given, err := os.Stat(string(folder))
 	if own, _ := os.Stat(filepath.Join(a.home.Runs(), folder.ID())); err != nil || !os.SameFile(given, own) {
 		return errors.New("the run is not in this home (import it first)")
