@@ -79,14 +79,21 @@ func (a *app) storedExamination(folder evidence.Folder, request wire.Survey) (*e
 // examineForExport gives a frozen run the annex with which `ps`, `diff` and
 // `report` need no machine. A guest that cannot be examined is still evidence.
 func (a *app) examineForExport(ctx context.Context, folder evidence.Folder) {
-	if annex, err := examine.Stored(folder); annex != nil || err != nil {
+	annex, err := examine.Stored(folder)
+	own, _ := a.home.PublicKey() // a reviewer has no home
+	// Another's examination does not stand in for that of the lab which made the run.
+	if err != nil || annex != nil && (annex.Key == own || !a.sealedHere(folder)) {
 		return
 	}
 	if _, err := keptMachine(folder, evidence.AtFreeze); err != nil {
 		return
 	}
 	if err := a.addExamination(ctx, folder); err != nil && ctx.Err() == nil {
-		a.warnAll("the bundle has no examination, so `replay ps` and `replay diff` will need a VM: " + err.Error())
+		lack := "no examination, so `replay ps` and `replay diff` will need a VM: "
+		if annex != nil {
+			lack = "only another lab's examination: "
+		}
+		a.warnAll("the bundle has " + lack + err.Error())
 	}
 }
 

@@ -11,6 +11,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"slices"
 	"syscall"
 
 	"amberlab/envd/wire"
@@ -84,7 +85,8 @@ func create(path string, fill func(io.Writer) error) error {
 	return errors.Join(fill(w), w.Flush(), file.Close())
 }
 
-// Stored returns the annex that holds a run's first examination, or nil.
+// Stored returns the annex that holds a run's examination, or nil: the first by
+// the key that sealed the run, or else the first by any, which may be a forger's.
 func Stored(run evidence.Folder) (*evidence.Annex, error) {
 	if !run.Sealed() {
 		return nil, nil
@@ -93,7 +95,11 @@ func Stored(run evidence.Folder) (*evidence.Annex, error) {
 	if len(all) == 0 {
 		return nil, err
 	}
-	return all[0], nil
+	seal, err := run.Manifest()
+	if err != nil {
+		return nil, err
+	}
+	return all[max(0, slices.IndexFunc(all, func(a *evidence.Annex) bool { return a.Key == seal.Key }))], nil
 }
 
 // Load reads what is left of an examination in an annex, checked against the

@@ -179,6 +179,11 @@ func (p *page) Listed() []event.Finding {
 // Faults returns the first of the ways in which the evidence differs from its seal.
 func (p *page) Faults() []evidence.Fault { return p.Check.Faults[:min(len(p.Check.Faults), maxRows)] }
 
+// ExaminedByAnother reports whether the examination is an annex by another key than the seal's.
+func (p *page) ExaminedByAnother() bool {
+	return p.Examination != nil && p.Examination.Annex != nil && p.Examination.Annex.Key != p.Check.Key
+}
+
 // ProcessesWithheld tells a list that is missing from one that is empty.
 func (p *page) ProcessesWithheld() bool { return p.Examination.Processes == nil }
 

@@ -171,6 +171,28 @@ func TestReportSaysWhetherTheEvidenceVerifies(t *testing.T) {
 	}
 }
 
+func TestOnlyTheSealingKeysExaminationGetsTheGreenBanner(t *testing.T) {
+	run, key := sealed(t, "")
+	stranger, err := home.Home(t.TempDir()).Key()
+	must(t, err)
+	for i, c := range []struct {
+		adds, shown *evidence.Key
+	}{{stranger, stranger}, {key, key}, {stranger, key}} {
+		_, err := run.FillAnnex(c.adds, examine.AnnexKind, new(examine.Examination).Store)
+		must(t, err)
+		annex, err := examine.Stored(run)
+		must(t, err)
+		x, err := examine.Load(annex)
+		must(t, err)
+		page, _ := render(t, Input{Run: run, Examination: x})
+		must(t, x.Close())
+		green, warned := strings.Contains(page, "banner good"), strings.Contains(page, "not signed by the key that sealed the run")
+		if annex.Key != c.shown.Public() || green != (c.shown == key) || warned == green {
+			t.Errorf("with %d examinations it shows %s, green is %v and warned is %v", i+1, annex.Name(), green, warned)
+		}
+	}
+}
+
 func TestLongRunGivesABoundedReportThatEndsWithItsFreeze(t *testing.T) {
 	var events []event.Event
 	for i := range 10 * maxRows {
