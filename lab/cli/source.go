@@ -61,7 +61,8 @@ func locate(name string) (whereabouts, error) {
 
 // findRun returns the evidence that a RUN, FOLDER or BUNDLE argument names, to
 // be read. A bundle is unpacked for as long as the command lasts, and must be
-// intact. A folder that is not gives a warning, so that damage can be looked at.
+// intact. A folder that is not gives a warning, so that damage can be looked at,
+// unless it holds a link or the like.
 func (a *app) findRun(ctx context.Context, name string) (run evidence.Folder, err error) {
 	defer func() { a.opened = append(a.opened, run) }()
 	where, err := locate(name)
@@ -83,11 +84,12 @@ func (a *app) findRun(ctx context.Context, name string) (run evidence.Folder, er
 	if run, err = folderAt(name); err != nil {
 		return "", err
 	}
+	if err := run.Plain(); err != nil {
+		return "", err
+	}
 	if !run.Sealed() {
 		fmt.Fprintf(a.stderr, "warning: %s is not sealed, so nothing vouches for it\n", event.Printable(name))
-	} else if err := run.Verify(); errors.Is(err, evidence.ErrNotPlain) {
-		return "", err
-	} else if err != nil {
+	} else if err := run.Verify(); err != nil {
 		fmt.Fprintln(a.stderr, "warning:", event.Printable(err.Error()))
 	}
 	return run, nil

@@ -3,12 +3,14 @@ package evidence
 import (
 	"cmp"
 	"fmt"
+	"io/fs"
 	"maps"
 	"os"
 	"path"
 	"slices"
 	"strings"
 
+	"amberlab/monitor/event"
 	"amberlab/monitor/journal"
 )
 
@@ -38,6 +40,17 @@ func (f Folder) Verify() error {
 		err = f.mismatch(report.Faults)
 	}
 	return err
+}
+
+// Plain returns ErrNotPlain if the folder holds a link, a pipe or a device,
+// whatever the state of its seal.
+func (f Folder) Plain() error {
+	return fs.WalkDir(os.DirFS(string(f)), ".", func(name string, entry fs.DirEntry, err error) error {
+		if err == nil && !entry.IsDir() && !entry.Type().IsRegular() {
+			err = fmt.Errorf("%s is not a plain file; %w (remove it from a copy, and read that)", event.Printable(f.Path(name)), ErrNotPlain)
+		}
+		return err
+	})
 }
 
 // Check compares the folder with what was signed, and names each file and event
