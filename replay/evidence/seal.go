@@ -7,6 +7,8 @@ import (
 	"fmt"
 	"io/fs"
 	"os"
+	"path"
+	"slices"
 
 	"amberlab/monitor/event"
 	"amberlab/monitor/journal"
@@ -70,11 +72,16 @@ func (f Folder) SaveResult(result *Result) error {
 	return WriteJSON(f.Path(ResultFile), stored)
 }
 
-// protectAll makes every file read-only, and returns their hashes.
+// protectAll makes every file read-only, and returns their hashes. It removes the
+// empty folders that a check would call added.
 func (f Folder) protectAll() (map[string]string, error) {
 	hashes, err := f.hashFiles()
 	for name, hash := range hashes {
-		if hash == notPlain {
+		if hash == emptyFolder {
+			delete(hashes, name)
+			err = errors.Join(err, f.prune(path.Clean(name)))
+			continue
+		} else if hash == notPlain {
 			return nil, fmt.Errorf("%s is not a plain file", event.Printable(f.Path(name)))
 		}
 		err = errors.Join(err, Protect(f.Path(name)))
@@ -82,14 +89,38 @@ func (f Folder) protectAll() (map[string]string, error) {
 	return hashes, err
 }
 
-// notPlain stands for the hash of a link, a pipe or a device.
-const notPlain = "not plain"
+// prune removes an empty folder, and each above it that held no more.
+func (f Folder) prune(name string) error {
+	for ; name != "." && !mayBeEmpty(name); name = path.Dir(name) {
+		if err := os.Remove(f.Path(name)); errors.Is(err, fs.ErrExist) {
+			break
+		} else if err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// mayBeEmpty is true of the folders that the lab makes before it has a file for them.
+func mayBeEmpty(name string) bool {
+	return slices.Contains([]string{RulesDir, CheckpointsDir, HandoverDir, AnnexDir}, name)
+}
+
+// These stand for the hash of a link, a pipe or a device, and of an empty folder,
+// whose name ends in a slash.
+const (
+	notPlain    = "not plain"
+	emptyFolder = "empty folder"
+)
 
 func (f Folder) hashFiles() (map[string]string, error) {
 	hashes := map[string]string{}
 	err := fs.WalkDir(os.DirFS(string(f)), ".", func(name string, entry fs.DirEntry, err error) error {
+		delete(hashes, path.Dir(name)+"/")
 		switch {
-		case err != nil || entry.IsDir():
+		case err != nil || name == ".":
+		case entry.IsDir():
+			hashes[name+"/"] = emptyFolder
 		case !entry.Type().IsRegular():
 			hashes[name] = notPlain
 		default:

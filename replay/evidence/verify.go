@@ -104,6 +104,7 @@ func (c *checker) run() error {
 	if err := c.checkAnnexes(fault == nil); err != nil {
 		return err
 	}
+	c.passFolders()
 	if err := c.checkWithholding(hashOf(seal), fault == nil); err != nil {
 		return err
 	}
@@ -114,6 +115,16 @@ func (c *checker) run() error {
 func (c *checker) pass(name string) {
 	delete(c.found, name)
 	delete(c.found, signaturePath(name))
+}
+
+// passFolders takes out the empty folders that are the lab's, or whose files are
+// missing or withheld.
+func (c *checker) passFolders() {
+	names := slices.Sorted(maps.Keys(c.want))
+	maps.DeleteFunc(c.found, func(dir, hash string) bool {
+		next, _ := slices.BinarySearch(names, dir)
+		return hash == emptyFolder && (mayBeEmpty(path.Clean(dir)) || next < len(names) && strings.HasPrefix(names[next], dir))
+	})
 }
 
 func (c *checker) require(name string, key PublicKey) {

@@ -100,6 +100,36 @@ func TestForgeriesFailWhereTheKeyIsRequired(t *testing.T) {
 	}
 }
 
+func TestAddedEmptyFoldersAreNamed(t *testing.T) {
+	f, key := Folder(t.TempDir()), newKey(t)
+	mkdir := func(names ...string) {
+		for _, name := range names {
+			must(t, os.MkdirAll(f.Path(name), 0o755))
+		}
+	}
+	expect := func(want string) {
+		t.Helper()
+		if got := faultsOf(t, f); got != want {
+			t.Errorf("got  %q\nwant %q", got, want)
+		}
+	}
+	// What a failed write leaves is no fault, before the seal or after it.
+	mkdir(RulesDir, "files/half/made", "files/half/too", "checkpoints/000001")
+	put(t, f.Path("files/site/page"), "page")
+	result, end := record(t, f, started, finished)
+	must(t, f.SealAs(key, result, end))
+	mkdir(AnnexDir, HandoverDir)
+	expect("")
+	must(t, os.Remove(f.Path("files/site/page")))
+	expect("files/site/page is missing")
+	must(t, f.SignWithholding(key, &Withholding{Removed: []string{"files/site/page"}}, f))
+	expect("")
+	_, err := f.AddAnnex(key, "note", nil)
+	must(t, err)
+	mkdir("a/message", "annexes/0001-note/more", "checkpoints/000002", "files/sit", SnapshotDir)
+	expect("a/message/ was added, annexes/0001-note/more/ was added, checkpoints/000002/ was added, files/sit/ was added, snapshot/ was added")
+}
+
 func TestProcessesAtOnceShareOneKeyAndLoseNoAnnex(t *testing.T) {
 	dir := t.TempDir()
 	f := sealedRun(t)
