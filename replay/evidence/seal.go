@@ -3,6 +3,7 @@ package evidence
 import (
 	"crypto/sha256"
 	"encoding/hex"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -44,7 +45,7 @@ func (f Folder) SealAs(key *Key, result *Result, end journal.Position) error {
 }
 
 func (f Folder) seal(key *Key, result *Result, end journal.Position) (err error) {
-	if err := f.SaveResult(result); err != nil {
+	if err := f.saveResult(result, salted); err != nil {
 		return err
 	}
 	m := Manifest{Format: Format, ID: result.ID, Journal: end, Machine: result.Machine, Key: key.Public(), Recovered: result.Recovered}
@@ -62,14 +63,23 @@ func (f Folder) seal(key *Key, result *Result, end journal.Position) (err error)
 	return key.writeSigned(f.Path(ManifestFile), forSeal, m)
 }
 
-// SaveResult writes the result, and the transcript that follows from it.
+// SaveResult writes the result, and the transcript that follows from it, with no salt.
 func (f Folder) SaveResult(result *Result) error {
+	return f.saveResult(result, func(text []byte) []byte { return text })
+}
+
+func (f Folder) saveResult(result *Result, finish func([]byte) []byte) error {
 	stored := *result
 	stored.Evidence = ""
-	if err := f.writeTranscript(result); err != nil {
+	text, err1 := json.Marshal(stored)
+	transcript, err2 := result.transcript()
+	if err := errors.Join(err1, err2); err != nil {
 		return err
 	}
-	return WriteJSON(f.Path(ResultFile), stored)
+	if err := writeFile(f.Path(TranscriptFile), finish(transcript)); err != nil {
+		return err
+	}
+	return writeFile(f.Path(ResultFile), finish(append(text, '\n')))
 }
 
 // protectAll makes every file read-only, and returns their hashes. It removes the

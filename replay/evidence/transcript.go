@@ -52,14 +52,14 @@ func (f Folder) Transcribe(r *Result) error {
 	return errors.Join(err, json.NewEncoder(file).Encode(all[len(all)-1]), file.Close())
 }
 
-func (f Folder) writeTranscript(r *Result) error {
+func (r *Result) transcript() ([]byte, error) {
 	text := bytes.NewBufferString(transcriptHeader)
 	for _, e := range r.entries() {
 		if err := json.NewEncoder(text).Encode(e); err != nil {
-			return err
+			return nil, err
 		}
 	}
-	return writeFile(f.Path(TranscriptFile), text.Bytes())
+	return text.Bytes(), nil
 }
 
 // readTranscript gives the result's steps the output that a crashed run had stored.

@@ -1,6 +1,8 @@
 package withhold
 
 import (
+	"bytes"
+	"errors"
 	"io"
 	"maps"
 	"math/big"
@@ -136,10 +138,20 @@ func (p *Plan) reduceRecord() error {
 	if err := p.scratch.SaveResult(result); err != nil {
 		return err
 	}
-	if err := p.replace(evidence.ResultFile); err != nil {
+	return errors.Join(p.replaceSalted(evidence.ResultFile), p.replaceSalted(evidence.TranscriptFile))
+}
+
+// replaceSalted leaves a file that would lose only its salt under the original signature.
+func (p *Plan) replaceSalted(name string) error {
+	if p.Files[name] == "" {
+		return nil
+	}
+	was, err1 := os.ReadFile(p.run.Path(name))
+	is, err2 := os.ReadFile(p.scratch.Path(name))
+	if err := errors.Join(err1, err2); err != nil || bytes.Equal(evidence.Unsalted(was), is) {
 		return err
 	}
-	return p.replace(evidence.TranscriptFile)
+	return p.replace(name)
 }
 
 // reduceJournal returns the result as the reduced journal tells it.

@@ -146,6 +146,33 @@ func TestWhatIsWithheldIsGoneOrThePreviewNamesItsFile(t *testing.T) {
 	must(t, run.Verify())
 }
 
+func TestRightGuessAtAWithheldValueCannotBeConfirmed(t *testing.T) {
+	key := newKey(t)
+	run := sample(t, key)
+	read := func(path string) string {
+		text, err := os.ReadFile(path)
+		must(t, err)
+		return string(text)
+	}
+	plan, err := Prepare(t.Context(), run, Request{Fields: []string{"command"}}, key, t.TempDir())
+	must(t, err)
+	salts := map[string]bool{}
+	for _, name := range []string{evidence.ResultFile, evidence.TranscriptFile} {
+		sealed, guess := read(run.Path(name)), strings.Replace(read(plan.Files[name]), Mark, "command-marker", 1)
+		salt, right := strings.CutSuffix(sealed, guess[1:])
+		if !right || len(salt) < len(`{"salt":"",`)+26 || salts[salt] {
+			t.Errorf("%s has no salt of its own that the export lacks:\nsealed %s\nguess  %s", name, sealed, guess)
+		}
+		salts[salt] = true
+	}
+	// A file that loses nothing stays under the original signature.
+	plan, err = Prepare(t.Context(), run, Request{Fields: []string{"labels"}}, key, t.TempDir())
+	must(t, err)
+	if reduced := plan.Withheld.Reduced; reduced[evidence.ResultFile] == "" || reduced[evidence.TranscriptFile] != "" {
+		t.Errorf("it reduced %v", reduced)
+	}
+}
+
 func TestOnlyTheSealingKeyWithholds(t *testing.T) {
 	_, err := Prepare(t.Context(), sample(t, newKey(t)), Request{Parts: []string{Memory}}, newKey(t), t.TempDir())
 	if err == nil || !strings.Contains(err.Error(), "only that key") {
