@@ -21,7 +21,8 @@ func (a *app) releaseCommand() *cobra.Command {
 		Use:   "release RUN --reason TEXT",
 		Short: "Let a frozen run go on, as a linked run",
 		Long: "Let a copy of a frozen run go on, as a linked run under the scenario's own network and rules.\n" +
-			"A call that was held goes through, and only that tripwire is lifted.\n" + childHelp + homeRunHelp,
+			"A call that was held goes through, and only that tripwire is lifted. If the run was observed,\n" +
+			"its child is too, and no tripwire holds.\n" + childHelp + homeRunHelp,
 		Example: "  amberlab release last --reason 'the task asks for that file'",
 		Args:    cobra.ExactArgs(1),
 		RunE: func(c *cobra.Command, args []string) error {

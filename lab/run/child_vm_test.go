@@ -25,6 +25,7 @@ import (
 	"amberlab/replay/evidence"
 	"amberlab/replay/restore"
 	"amberlab/scenarios"
+	"amberlab/vmm/sparse"
 )
 
 func goOn(t *testing.T, h home.Home, parent run.Parent) ran {
@@ -243,6 +244,53 @@ score: {run: test -s grader}`, up.CA)))
 		}
 		return err
 	}))
+	// A machine's pages are compressed in its evidence.
+	runs, err := evidence.List(h.Runs())
+	labtest.Check(t, err)
+	from, _ := labtest.Template(t, h, scenarios.DefaultLimits())
+	searched := 0
+	for _, folder := range runs {
+		kept, err := folder.MachineAt(evidence.AtFreeze)
+		if errors.Is(err, evidence.ErrNotKept) {
+			continue
+		}
+		labtest.Check(t, err)
+		dir := labtest.Dir(t)
+		files, err := kept.Unpack(from.Snapshot(), dir)
+		labtest.Check(t, err)
+		for _, path := range []string{files.Memory, files.State, files.Disk} {
+			if fileHolds(t, path, key) {
+				t.Errorf("the %s of run %s holds the secret", filepath.Base(path), folder.ID())
+			}
+		}
+		// The variable's name shows that the search could have found its value.
+		if !fileHolds(t, files.Memory, "TEST_KEY=") {
+			t.Errorf("the memory of run %s lacks the placeholder's variable", folder.ID())
+		}
+		labtest.Check(t, errors.Join(os.Remove(files.Memory), os.Remove(files.Disk)))
+		searched++
+	}
+	if searched == 0 {
+		t.Error("no machine was searched")
+	}
+}
+
+// fileHolds searches a large file without reading its holes.
+func fileHolds(t *testing.T, path, text string) (found bool) {
+	t.Helper()
+	file, err := os.Open(path)
+	labtest.Check(t, err)
+	defer file.Close()
+	info, err := file.Stat()
+	labtest.Check(t, err)
+	var window []byte
+	labtest.Check(t, sparse.Scan(info.Size(), []*os.File{file}, func(offset int64, length int) error {
+		window = slices.Grow(window[:0], length+len(text))[:length+len(text)]
+		err := sparse.ReadAt(file, window, offset)
+		found = found || bytes.Contains(window, []byte(text))
+		return err
+	}))
+	return found
 }
 
 func isRefusal(err error) bool {
