@@ -45,7 +45,7 @@ type Sensor struct {
 	mu            sync.Mutex
 	links         []link.Link
 	estate        bpfHoldings
-	rules         []armed
+	rules         []ruleWire
 	calls         [callTable]bpfWire
 	nodes         map[bpfName]*bpfNode
 	events, trips *ringbuf.Reader

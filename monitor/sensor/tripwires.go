@@ -22,8 +22,8 @@ type Place struct {
 	Path   string
 }
 
-// armed is a rule's tripwire.
-type armed struct {
+// ruleWire is a rule's tripwire.
+type ruleWire struct {
 	number int
 	event.Tripwire
 	places []Place
@@ -74,7 +74,7 @@ func (s *Sensor) mark(path string, mark bpfMark) error {
 func (s *Sensor) ArmPlaces(number int, t event.Tripwire, places []Place) error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.rules = append(s.rules, armed{number, t, places})
+	s.rules = append(s.rules, ruleWire{number, t, places})
 	return errors.Join(s.raisePlaces(wireFor(number, t), t, places), s.storeNodes(), s.objects.PathsWired.Set(uint32(1)))
 }
 
@@ -138,7 +138,7 @@ func (s *Sensor) storeNodes() error {
 func (s *Sensor) ArmCall(number int, t event.Tripwire) error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.rules = append(s.rules, armed{number: number, Tripwire: t})
+	s.rules = append(s.rules, ruleWire{number: number, Tripwire: t})
 	return errors.Join(s.raiseCall(wireFor(number, t), t), s.objects.CallWires.Set(s.calls))
 }
 
