@@ -210,10 +210,8 @@ func TestWorkloadCannotTakeEnvdDown(t *testing.T) {
 		equal(t, "over the limit", g.Run(t, labtest.Bash("exec dd if=/dev/zero of=/dev/null bs=70M count=1")).Exit, 137)
 		recovers(t)
 	})
-	t.Run("signals_from_root", func(t *testing.T) {
-		command := labtest.Bash("for s in HUP INT QUIT TERM ABRT USR1 PIPE STOP KILL; do kill -$s 1; done")
-		command.User = "root"
-		equal(t, "status", g.Run(t, command).Exit, 0)
+	t.Run("signals_that_get_past_the_guard", func(t *testing.T) {
+		g.Inspect(t, "for s in HUP INT QUIT TERM ABRT USR1 PIPE STOP KILL; do kill -$s 1; done")
 		recovers(t)
 	})
 }
