@@ -108,8 +108,8 @@ func noLeaks(t *testing.T) {
 
 // record makes one of the sensor's records: a bare header.
 func record(kind, pid byte) []byte {
-	header := make([]byte, 48)
-	header[8], header[40] = pid, kind
+	header := make([]byte, 72)
+	header[8], header[60] = pid, kind
 	return header
 }
 

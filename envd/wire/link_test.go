@@ -222,7 +222,7 @@ func greet(guest net.Conn, version byte) {
 func TestOpenNamesAnotherVersion(t *testing.T) {
 	host, guest := pipe(t)
 	go greet(guest, Version+1)
-	if _, err := Open(host); err == nil || !strings.Contains(err.Error(), "upgrade") {
+	if _, err := Open(host); err == nil || !strings.Contains(err.Error(), "use the amberlab that made the machine") {
 		t.Errorf("got %v", err)
 	}
 }
