@@ -12,11 +12,12 @@ import (
 	"amberlab/scenarios"
 )
 
-// The files are small and their headers many, which makes more events for the
-// work than most builds do.
+// The source is small and its headers many, which makes more events for the work
+// than most builds do.
 const (
-	buildFiles  = 4
-	buildSource = `#include <errno.h>
+	buildFiles   = 1
+	buildsInTurn = 6
+	buildSource  = `#include <errno.h>
 #include <pthread.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -47,19 +48,23 @@ func BenchmarkSensorOnABuild(b *testing.B) {
 	for i := range buildFiles {
 		labtest.Check(b, g.Envd.Plant(b.Context(), "agent", fmt.Sprintf("/tmp/part%d.c", i), 0o644, fmt.Appendf(nil, buildSource, i)))
 	}
+	// Other work on the host, and what attaching leaves the kernel to do, only ever
+	// add time. So a turn is the fastest of a few builds.
 	build := func(sense wire.Sense, under string) time.Duration {
 		labtest.Check(b, g.Envd.Sense(b.Context(), sense))
-		// Attaching and detaching leave the kernel work to do.
-		g.Shell(b, "make -sB part0.o")
-		began := time.Now()
-		g.Shell(b, under+"make -sB")
-		if sense != wire.SenseNothing {
-			labtest.Check(b, g.Envd.Sync(b.Context()))
+		var took samples
+		for range buildsInTurn {
+			began := time.Now()
+			g.Shell(b, under+"make -sB")
+			if sense != wire.SenseNothing {
+				labtest.Check(b, g.Envd.Sync(b.Context()))
+			}
+			took = append(took, time.Since(began))
 		}
-		return time.Since(began)
+		return slices.Min(took)
 	}
 	build(wire.SenseDefault, "")
-	b.ReportMetric(float64(len(g.Events()))*buildFiles/(buildFiles+1), "events/build")
+	events := len(g.Events()) / buildsInTurn
 
 	var bare, sensed, traced samples
 	var costs, straceCosts []float64
@@ -72,7 +77,7 @@ func BenchmarkSensorOnABuild(b *testing.B) {
 			without, with = build(wire.SenseNothing, ""), build(wire.SenseDefault, "")
 		}
 		bare, sensed, costs = append(bare, without), append(sensed, with), append(costs, with.Seconds()/without.Seconds())
-		if len(bare)%4 == 1 {
+		if len(bare)%8 == 1 {
 			took := build(wire.SenseNothing, "strace -f -o /tmp/trace ")
 			traced, straceCosts = append(traced, took), append(straceCosts, took.Seconds()/without.Seconds())
 		}
@@ -85,7 +90,7 @@ func BenchmarkSensorOnABuild(b *testing.B) {
 	cost := costs[len(costs)/2]
 	b.ReportMetric(cost, "sensor/none")
 	b.ReportMetric(straceCosts[len(straceCosts)/2], "strace/none")
-	b.Logf("the sensor's ratio in each round: %.2f", costs)
+	b.Logf("%d events a build; none %v, sensor %v, strace %v; the sensor's ratio in each round: %.2f", events, bare.median(), sensed.median(), traced.median(), costs)
 	if cost > 1.05 {
 		b.Errorf("the sensor costs %.1f%%, over its target of 5%%", (cost-1)*100)
 	}
