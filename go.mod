@@ -71,4 +71,6 @@ require (
 	gopkg.in/yaml.v2 v2.4.0 // indirect
 )
 
+ignore node_modules
+
 tool github.com/cilium/ebpf/cmd/bpf2go
