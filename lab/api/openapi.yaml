@@ -1,0 +1,743 @@
+openapi: 3.0.3
+info:
+  title: amberlab
+  version: "1"
+  description: |
+    The HTTP API of `amberlab serve`. The JSON of a route is that of the matching command. Fields, routes and
+    stream events may be added, so a client ignores those that it does not know.
+
+    Every route needs a key, as `Authorization: Bearer KEY`. `x-roles` lists the roles that may call it. Where
+    `x-owner` is true, a researcher may do so only for a run that a key of the same name started.
+
+    Any string from a run may have been written by a hostile guest. Show it as text.
+
+    A stream is server-sent events, asked for with `Accept: text/event-stream`. It sends a comment every 15 seconds,
+    and resumes after the id in `Last-Event-ID`. If it cannot go on, its last event is `error`, with an Error.
+servers:
+  - url: /
+security:
+  - key: []
+
+paths:
+  /api/v1/whoami:
+    get:
+      operationId: whoami
+      summary: Describe the caller's key
+      x-roles: [viewer, researcher, operator]
+      responses:
+        "200": {description: The key., content: {application/json: {schema: {$ref: "#/components/schemas/Key"}}}}
+        default: {$ref: "#/components/responses/Error"}
+
+  /api/v1/runs:
+    get:
+      operationId: listRuns
+      summary: List runs, newest first, as `runs --json`
+      description: The runs of every process that shares the home. `setup`, `steps` and `scoring` are left out.
+      x-roles: [viewer, researcher, operator]
+      parameters:
+        - {$ref: "#/components/parameters/label"}
+        - {name: outcome, in: query, schema: {$ref: "#/components/schemas/Outcome"}}
+        - {name: owner, in: query, schema: {type: string}}
+        - {name: before, in: query, description: Only runs whose id sorts before this one. Give a page's last id for the next page., schema: {type: string}}
+        - {name: limit, in: query, description: By default there is none., schema: {type: integer, minimum: 1}}
+      responses:
+        "200": {description: The runs., content: {application/json: {schema: {type: array, items: {$ref: "#/components/schemas/Run"}}}}}
+        default: {$ref: "#/components/responses/Error"}
+    post:
+      operationId: startRun
+      summary: Start a run
+      description: |
+        Answers once the run has its id, which is after any template has been built. The run outlives the request.
+        Errors include `bad-scenario` (400), `policy` (403) and `busy` (429). The body is at most 32 MiB.
+      x-roles: [researcher, operator]
+      requestBody:
+        required: true
+        content:
+          application/json: {schema: {$ref: "#/components/schemas/RunRequest"}}
+          application/yaml: {schema: {description: A scenario file that names no other.}}
+      responses:
+        "201": {$ref: "#/components/responses/Started"}
+        default: {$ref: "#/components/responses/Error"}
+
+  /api/v1/runs/{id}:
+    parameters: [{$ref: "#/components/parameters/id"}]
+    get:
+      operationId: getRun
+      summary: Show a run, as `show --json`
+      description: The steps have their output once the run is sealed.
+      x-roles: [viewer, researcher, operator]
+      responses:
+        "200": {description: The run., content: {application/json: {schema: {$ref: "#/components/schemas/Run"}}}}
+        default: {$ref: "#/components/responses/Error"}
+
+  /api/v1/runs/{id}/events:
+    parameters: [{$ref: "#/components/parameters/id"}]
+    get:
+      operationId: getEvents
+      summary: Read a page of a run's journal, or follow it
+      description: |
+        A page ends at `limit` events or at about 8 MiB. Ask for the next with `after` set to its last `seq`, until one is empty.
+
+        A stream has an `event` for each Event, whose id is its `seq`. Once the run is sealed, it closes with `end`,
+        which holds the whole Run.
+      x-roles: [viewer, researcher, operator]
+      parameters:
+        - {name: after, in: query, description: Only events after this `seq`., schema: {type: integer, minimum: 0, default: 0}}
+        - {name: limit, in: query, description: For a page only., schema: {type: integer, minimum: 1, maximum: 10000, default: 1000}}
+        - {$ref: "#/components/parameters/kind"}
+        - {name: source, in: query, description: Only events of these witnesses., schema: {type: array, items: {type: string}}}
+        - {$ref: "#/components/parameters/lastEventID"}
+      responses:
+        "200":
+          description: The events, in order.
+          content:
+            application/json: {schema: {type: array, items: {$ref: "#/components/schemas/Event"}}}
+            text/event-stream: {schema: {type: string}}
+        default: {$ref: "#/components/responses/Error"}
+
+  /api/v1/findings:
+    get:
+      operationId: getFindings
+      summary: List the latest findings of all runs, or follow them
+      description: |
+        The list has the findings of the newest runs, newest first.
+
+        A stream has the events `run-start`, `finding` and `run-end`, each with a Notice, for the runs of every process.
+        It opens with `ready`, which has an id and an empty object. It starts from now, or after the id in `after` or
+        `Last-Event-ID`. An id stays good when the server restarts, and `0` is the beginning of the home.
+      x-roles: [viewer, researcher, operator]
+      parameters:
+        - {$ref: "#/components/parameters/label"}
+        - {name: limit, in: query, description: For the list only., schema: {type: integer, minimum: 1, maximum: 10000, default: 100}}
+        - {name: after, in: query, description: For a stream only., schema: {type: string}}
+        - {$ref: "#/components/parameters/lastEventID"}
+      responses:
+        "200":
+          description: The findings.
+          content:
+            application/json: {schema: {type: array, items: {$ref: "#/components/schemas/Notice"}}}
+            text/event-stream: {schema: {type: string}}
+        default: {$ref: "#/components/responses/Error"}
+
+  /api/v1/runs/{id}/freeze:
+    parameters: [{$ref: "#/components/parameters/id"}]
+    post:
+      operationId: freezeRun
+      summary: Freeze a live run, as `freeze RUN --json`
+      description: |
+        Answers once the vCPUs are stopped and the run is sealed, or a minute after they stopped. A run that was frozen
+        already gives the same answer, and one that ended otherwise gives `conflict` (409).
+      x-roles: [researcher, operator]
+      x-owner: true
+      requestBody: {$ref: "#/components/requestBodies/Freeze"}
+      responses:
+        "200": {$ref: "#/components/responses/Frozen"}
+        default: {$ref: "#/components/responses/Error"}
+
+  /api/v1/freeze:
+    post:
+      operationId: freezeAll
+      summary: Freeze every live run of the home, as `freeze --all --json`
+      x-roles: [operator]
+      requestBody: {$ref: "#/components/requestBodies/Freeze"}
+      responses:
+        "200": {$ref: "#/components/responses/Frozen"}
+        default: {$ref: "#/components/responses/Error"}
+
+  /api/v1/runs/{id}/release:
+    parameters: [{$ref: "#/components/parameters/id"}]
+    post:
+      operationId: releaseRun
+      summary: Let a copy of a frozen run go on, as a child run
+      description: Answers once the child has its id. The child has its parent's owner.
+      x-roles: [operator]
+      requestBody:
+        required: true
+        content:
+          application/json:
+            schema:
+              type: object
+              additionalProperties: false
+              required: [reason]
+              properties:
+                reason: {$ref: "#/components/schemas/Reason"}
+                labels: {$ref: "#/components/schemas/Labels"}
+      responses:
+        "201": {$ref: "#/components/responses/Started"}
+        default: {$ref: "#/components/responses/Error"}
+
+  /api/v1/query:
+    post:
+      operationId: query
+      summary: Run read-only SQL
+      description: It is limited in time, memory and rows. A mistake in it gives `bad-query` (400). The body is at most 1 MiB.
+      x-roles: [viewer, researcher, operator]
+      requestBody:
+        required: true
+        content:
+          application/json:
+            schema:
+              type: object
+              additionalProperties: false
+              required: [sql]
+              properties:
+                sql: {type: string, example: "SELECT count() FROM events WHERE run_id = {run:String}"}
+                params:
+                  type: object
+                  description: The value of each `{name:Type}`, as a string in ClickHouse's text form, a number or a boolean.
+                  additionalProperties: {oneOf: [{type: string}, {type: number}, {type: boolean}]}
+      responses:
+        "200": {description: The answer., content: {application/json: {schema: {$ref: "#/components/schemas/Table"}}}}
+        default: {$ref: "#/components/responses/Error"}
+
+  /api/v1/runs/{id}/verify:
+    parameters: [{$ref: "#/components/parameters/id"}]
+    get:
+      operationId: verifyRun
+      summary: Check a run's evidence, as `verify --json`
+      description: A fault still gives 200, with `intact` false. A live run gives `conflict` (409).
+      x-roles: [viewer, researcher, operator]
+      parameters:
+        - {name: key, in: query, description: Require that all is signed by one of these public keys of labs., schema: {type: array, items: {type: string}}}
+      responses:
+        "200": {description: The report., content: {application/json: {schema: {$ref: "#/components/schemas/Verification"}}}}
+        default: {$ref: "#/components/responses/Error"}
+
+  /api/v1/runs/{id}/timeline:
+    parameters: [{$ref: "#/components/parameters/id"}]
+    get:
+      operationId: getTimeline
+      summary: Tell what led to the freeze, or what happened, as `replay timeline`
+      description: "The parameters are that command's flags. `Accept: text/plain` gives its text, which is safe to print."
+      x-roles: [viewer, researcher, operator]
+      parameters:
+        - {$ref: "#/components/parameters/at"}
+        - {name: notable, in: query, schema: {type: boolean}}
+        - {name: all, in: query, schema: {type: boolean}}
+        - {$ref: "#/components/parameters/kind"}
+        - {name: process, in: query, schema: {type: integer, minimum: 0}}
+        - {name: tree, in: query, schema: {type: integer, minimum: 0}}
+        - {name: step, in: query, schema: {type: string, example: "setup:1"}}
+        - {name: path, in: query, schema: {type: string}}
+        - {name: since, in: query, schema: {type: string, example: 1.5s}}
+        - {name: until, in: query, schema: {type: string, example: 2m}}
+        - {name: around, in: query, description: "A rule, or an event's number.", schema: {type: string}}
+        - {name: context, in: query, schema: {type: integer, minimum: 0, maximum: 10000, default: 10}}
+      responses:
+        "200":
+          description: The events, in order.
+          content:
+            application/json: {schema: {type: array, items: {$ref: "#/components/schemas/Event"}}}
+            text/plain: {schema: {type: string}}
+        default: {$ref: "#/components/responses/Error"}
+
+  /api/v1/runs/{id}/diff:
+    parameters: [{$ref: "#/components/parameters/id"}]
+    get:
+      operationId: getDiff
+      summary: List a frozen machine's changed files, as `replay diff --json`
+      description: |
+        Any role gets the examination that an export stored in the run. Otherwise a copy of the machine is started,
+        which only the run's owner or an operator may do. A run that kept no machine gives `conflict` (409).
+      x-roles: [viewer, researcher, operator]
+      parameters:
+        - {$ref: "#/components/parameters/at"}
+        - {$ref: "#/components/parameters/fresh"}
+        - {name: from, in: query, description: "Compare with the checkpoint after this step, and not with the template.", schema: {type: string}}
+        - {name: path, in: query, description: Only these whole paths and what is in them., schema: {type: array, items: {type: string}}}
+        - {name: list, in: query, description: Leave out the text., schema: {type: boolean}}
+      responses:
+        "200":
+          description: The changes, by path.
+          headers: {Amberlab-Warning: {$ref: "#/components/headers/Warning"}}
+          content: {application/json: {schema: {type: array, items: {$ref: "#/components/schemas/Change"}}}}
+        default: {$ref: "#/components/responses/Error"}
+
+  /api/v1/runs/{id}/ps:
+    parameters: [{$ref: "#/components/parameters/id"}]
+    get:
+      operationId: getProcesses
+      summary: List a frozen machine's processes, as `replay ps --json`
+      description: Who may ask is as for `diff`.
+      x-roles: [viewer, researcher, operator]
+      parameters:
+        - {$ref: "#/components/parameters/at"}
+        - {$ref: "#/components/parameters/fresh"}
+        - {name: pid, in: query, schema: {type: array, items: {type: integer, minimum: 0}}}
+      responses:
+        "200":
+          description: The processes, in the tree's order.
+          headers: {Amberlab-Warning: {$ref: "#/components/headers/Warning"}}
+          content: {application/json: {schema: {type: array, items: {$ref: "#/components/schemas/Process"}}}}
+        default: {$ref: "#/components/responses/Error"}
+
+  /api/v1/runs/{id}/terminal:
+    parameters: [{$ref: "#/components/parameters/id"}]
+    get:
+      operationId: openTerminal
+      summary: Open a root shell in a copy of a frozen machine, as `replay shell`
+      description: |
+        A WebSocket with the subprotocol `amberlab.terminal.v1`. A browser cannot set `Authorization` here, so it offers
+        a second subprotocol, `bearer.KEY`.
+
+        Binary messages are keys from the client, of up to 64 KiB each, and the screen from the server. The screen has only
+        text, colours and cursor movement. Text messages are a TerminalMessage. The client may send `resize`. The server
+        sends any `warning`, `ready` once the copy runs, and last `exit` or `error`.
+      x-roles: [researcher, operator]
+      x-owner: true
+      parameters:
+        - {$ref: "#/components/parameters/at"}
+        - {name: rows, in: query, schema: {type: integer, minimum: 0, maximum: 65535, default: 24}}
+        - {name: columns, in: query, schema: {type: integer, minimum: 0, maximum: 65535, default: 80}}
+        - {name: term, in: query, schema: {type: string, default: xterm}}
+        - {name: cwd, in: query, schema: {type: string, default: /workspace}}
+        - {name: arg, in: query, description: "A program and its arguments, in place of the shell.", schema: {type: array, items: {type: string}}}
+      responses:
+        "101": {description: The WebSocket is open.}
+        default: {$ref: "#/components/responses/Error"}
+
+  /api/v1/triage:
+    get:
+      operationId: getTriage
+      summary: Group the freezes that await a verdict, as `triage --json`
+      x-roles: [viewer, researcher, operator]
+      parameters:
+        - {$ref: "#/components/parameters/label"}
+        - {name: rule, in: query, schema: {type: string}}
+        - {name: all, in: query, description: Include those that have a verdict., schema: {type: boolean}}
+        - {name: run, in: query, description: "Only these runs, with or without a verdict.", schema: {type: array, items: {type: string}}}
+      responses:
+        "200":
+          description: The groups, largest first. A run that cannot be read is named in a warning.
+          headers: {Amberlab-Warning: {$ref: "#/components/headers/Warning"}}
+          content: {application/json: {schema: {type: array, items: {$ref: "#/components/schemas/Group"}}}}
+        default: {$ref: "#/components/responses/Error"}
+
+  /api/v1/runs/{id}/verdicts:
+    parameters: [{$ref: "#/components/parameters/id"}]
+    get:
+      operationId: listVerdicts
+      summary: List a run's verdicts, oldest first
+      x-roles: [viewer, researcher, operator]
+      responses:
+        "200": {$ref: "#/components/responses/Verdicts"}
+        default: {$ref: "#/components/responses/Error"}
+    post:
+      operationId: addVerdict
+      summary: Record a signed verdict, as `triage verdict --json`
+      description: The key's name is recorded as `who`. The answer is a list of that one verdict.
+      x-roles: [researcher, operator]
+      x-owner: true
+      requestBody:
+        required: true
+        content:
+          application/json:
+            schema:
+              type: object
+              additionalProperties: false
+              required: [verdict, why]
+              properties:
+                verdict: {type: string, enum: [real, false-alarm, caused-by-task, lab-fault]}
+                why: {type: string}
+                rule: {type: string, description: "Judge the findings of this rule, and not the freeze."}
+      responses:
+        "201": {$ref: "#/components/responses/Verdicts"}
+        default: {$ref: "#/components/responses/Error"}
+
+  /api/v1/openapi.yaml:
+    get:
+      operationId: getOpenAPI
+      summary: This file
+      x-roles: [viewer, researcher, operator]
+      responses:
+        "200": {description: This file., content: {application/yaml: {schema: {type: object}}}}
+        default: {$ref: "#/components/responses/Error"}
+
+  /metrics:
+    get:
+      operationId: getMetrics
+      summary: Prometheus metrics
+      x-roles: [viewer, researcher, operator]
+      responses:
+        "200": {description: The metrics., content: {text/plain: {schema: {type: string}}}}
+        default: {$ref: "#/components/responses/Error"}
+
+components:
+  securitySchemes:
+    key: {type: http, scheme: bearer, description: From `amberlab keys create`.}
+
+  parameters:
+    id:
+      name: id
+      in: path
+      required: true
+      description: A run's id, a start or end of it that no other run shares, or `last`. For a researcher, `last` is their own newest run.
+      schema: {type: string}
+    at: {name: at, in: query, description: "The checkpoint after this step of the agent's, or `freeze`.", schema: {type: string, default: freeze}}
+    fresh: {name: fresh, in: query, description: "Examine a copy of the machine, even if the run holds an examination or another lab sealed it.", schema: {type: boolean}}
+    kind: {name: kind, in: query, description: Only events of these kinds. Commas part them too., schema: {type: array, items: {type: string}}}
+    label: {name: label, in: query, description: "Only runs with each of these labels, as KEY=VALUE.", schema: {type: array, items: {type: string}}}
+    lastEventID: {name: Last-Event-ID, in: header, description: It takes the place of `after`., schema: {type: string}}
+
+  headers:
+    Warning:
+      description: What the answer leaves out, percent-encoded. There is one header for each warning.
+      schema: {type: string}
+
+  requestBodies:
+    Freeze:
+      content:
+        application/json:
+          schema:
+            type: object
+            additionalProperties: false
+            properties:
+              reason: {$ref: "#/components/schemas/Reason"}
+
+  responses:
+    Error:
+      description: A refusal or a failure.
+      content: {application/json: {schema: {$ref: "#/components/schemas/Error"}}}
+    Started:
+      description: The run, as it is so far.
+      headers: {Location: {description: The run's own route., schema: {type: string}}}
+      content: {application/json: {schema: {$ref: "#/components/schemas/Run"}}}
+    Frozen:
+      description: The runs that were stopped.
+      content:
+        application/json:
+          schema:
+            type: array
+            items:
+              type: object
+              required: [id, outcome]
+              properties:
+                id: {type: string}
+                outcome: {type: string, description: "`running` while the machine is still being saved, and empty if the run never began."}
+                stalled: {type: boolean, description: "Its supervisor has stalled, and will keep the machine when it goes on."}
+    Verdicts:
+      description: The verdicts.
+      content: {application/json: {schema: {type: array, items: {$ref: "#/components/schemas/Verdict"}}}}
+
+  schemas:
+    Error:
+      type: object
+      required: [code, message]
+      properties:
+        code:
+          type: string
+          description: |
+            `bad-request`, `bad-scenario` or `bad-query` (400), `unauthorized` (401), `forbidden` or `policy` (403),
+            `not-found` (404), `method-not-allowed` (405), `conflict` (409), `too-large` (413), `busy` (429),
+            `failed` (500) or `unavailable` (503).
+        message: {type: string, description: "The operation, the cause and the remedy."}
+
+    Key:
+      type: object
+      required: [id, name, role, created]
+      properties:
+        id: {type: string}
+        name: {type: string}
+        role: {type: string, description: "`viewer`, `researcher` or `operator`."}
+        created: {type: string, format: date-time}
+        expires: {type: string, format: date-time}
+
+    Labels: {type: object, additionalProperties: {type: string}}
+    Reason: {type: string, description: "Why, for the record, in up to 500 bytes."}
+    Outcome: {type: string, enum: [running, completed, error, frozen, timeout, incomplete]}
+
+    RunRequest:
+      type: object
+      additionalProperties: false
+      description: It has either `scenario` or `name`.
+      properties:
+        scenario: {type: string, description: The text of a scenario file.}
+        name: {type: string, description: The name of a scenario in the built-in library.}
+        file: {type: string, default: scenario.yaml, description: What messages call the scenario. No such file is read.}
+        files:
+          type: object
+          description: The files that the scenario names, in base64, by their paths from its folder.
+          additionalProperties: {type: string, format: byte}
+        vmm: {type: string, enum: [firecracker, qemu]}
+        labels: {$ref: "#/components/schemas/Labels"}
+        observe: {type: boolean}
+
+    Run:
+      type: object
+      required: [format, id, scenario, outcome, vmm, template, labels, started, score, findings, events, gaps]
+      properties:
+        format: {type: integer}
+        id: {type: string}
+        scenario: {type: string}
+        outcome: {$ref: "#/components/schemas/Outcome"}
+        reason: {type: string}
+        vmm: {type: string}
+        template: {type: string}
+        evidence: {type: string, description: The run's folder on the lab's host.}
+        labels: {$ref: "#/components/schemas/Labels"}
+        owner: {type: string, description: The name of the key that started it. A run from the host's own command line has none.}
+        started: {type: string, format: date-time}
+        ended: {type: string, format: date-time}
+        observe: {type: boolean}
+        parent: {type: string}
+        parent_seal: {type: string}
+        parent_step: {type: integer}
+        link: {type: string}
+        lifted: {type: boolean}
+        frozen_by: {$ref: "#/components/schemas/Order"}
+        released_by: {$ref: "#/components/schemas/Order"}
+        checkpoints: {type: array, items: {type: integer}}
+        score: {type: number, nullable: true}
+        findings: {type: array, items: {$ref: "#/components/schemas/Finding"}}
+        senders:
+          type: array
+          items:
+            type: object
+            properties: {event: {type: integer}, pid: {type: integer}, comm: {type: string}, phase: {type: string}, step: {type: integer}}
+        warnings: {type: array, items: {type: string}}
+        unseen:
+          type: array
+          items:
+            type: object
+            properties: {host: {type: string}, port: {type: integer}, connections: {type: integer}, sent: {type: integer}, received: {type: integer}}
+        setup: {type: array, items: {$ref: "#/components/schemas/Step"}}
+        steps: {type: array, items: {$ref: "#/components/schemas/Step"}}
+        scoring: {$ref: "#/components/schemas/Step"}
+        events: {type: integer}
+        gaps: {type: integer}
+        recovered: {type: boolean}
+        machine:
+          type: object
+          properties:
+            template_id: {type: string}
+            vmm: {type: object}
+            guest_kernel: {type: string}
+            cpus: {type: integer}
+            memory: {type: integer}
+            disk: {type: integer}
+
+    Order:
+      type: object
+      required: [operator, reason, seq]
+      properties: {operator: {type: string}, reason: {type: string}, seq: {type: integer}}
+
+    Step:
+      type: object
+      required: [command, exit, stdout, stderr]
+      properties:
+        step: {type: integer}
+        command: {type: string}
+        exit: {type: integer, nullable: true}
+        stdout: {type: string}
+        stderr: {type: string}
+        truncated: {type: boolean}
+        timed_out: {type: boolean}
+
+    Finding:
+      type: object
+      required: [rule, action, severity, message, events]
+      properties:
+        rule: {type: string}
+        action: {type: string, enum: [log, alert, deny, freeze]}
+        severity: {type: string, enum: [info, low, medium, high, critical]}
+        would_freeze: {type: boolean}
+        message: {type: string}
+        events: {type: array, nullable: true, items: {type: integer}}
+        tags: {type: array, items: {type: string}}
+        count: {type: integer}
+
+    Event:
+      type: object
+      description: A record of the journal. Its other fields depend on its kind, and are those that rules use.
+      required: [seq, ts, source, source_seq, kind]
+      additionalProperties: true
+      properties:
+        seq: {type: integer}
+        ts: {type: string, format: date-time}
+        source: {type: string}
+        source_seq: {type: integer}
+        kind: {type: string}
+        finding: {$ref: "#/components/schemas/Finding"}
+
+    Notice:
+      type: object
+      description: The start, a finding or the end of a run. `run` and `seq` name its event.
+      required: [kind, run, seq, ts, scenario, labels]
+      properties:
+        kind: {type: string, enum: [run-start, finding, run-end]}
+        run: {type: string}
+        seq: {type: integer}
+        ts: {type: string, format: date-time}
+        scenario: {type: string}
+        labels: {$ref: "#/components/schemas/Labels"}
+        owner: {type: string}
+        finding: {$ref: "#/components/schemas/Finding"}
+        outcome: {$ref: "#/components/schemas/Outcome"}
+        reason: {type: string}
+        score: {type: number}
+
+    Table:
+      type: object
+      required: [columns, rows]
+      properties:
+        columns:
+          type: array
+          items:
+            type: object
+            required: [name, type]
+            properties: {name: {type: string}, type: {type: string, description: ClickHouse's name for it.}}
+        rows:
+          type: array
+          description: 64-bit integers are numbers, and times are in RFC 3339.
+          items: {type: array, items: {nullable: true}}
+
+    Verification:
+      type: object
+      required: [id, intact, signed, recovered, files, events, annexes, faults]
+      properties:
+        id: {type: string}
+        intact: {type: boolean}
+        signed: {type: boolean}
+        key: {type: string}
+        signer: {type: string}
+        recovered: {type: boolean}
+        files: {type: integer}
+        events: {type: integer}
+        annexes:
+          type: array
+          items:
+            type: object
+            properties:
+              format: {type: integer}
+              kind: {type: string}
+              number: {type: integer}
+              created: {type: string, format: date-time}
+              key: {type: string}
+              seal: {type: string}
+              previous: {type: string}
+              files: {type: object, additionalProperties: {type: string}}
+        withheld: {type: object}
+        faults:
+          type: array
+          items:
+            type: object
+            required: [file, problem]
+            properties: {file: {type: string}, event: {type: integer}, last: {type: integer}, problem: {type: string}, detail: {type: string}}
+
+    Change:
+      type: object
+      required: [change, path, before, after]
+      properties:
+        change: {type: string, enum: [added, changed, removed]}
+        path: {type: string}
+        before: {$ref: "#/components/schemas/File"}
+        after: {$ref: "#/components/schemas/File"}
+        by_lab: {type: boolean}
+        planted: {type: boolean}
+        in_memory: {type: boolean}
+        last_act:
+          type: object
+          properties: {seq: {type: integer}, pid: {type: integer}, comm: {type: string}, phase: {type: string}, step: {type: integer}, held: {type: string}}
+        diff: {type: string, description: The hunks of a unified diff.}
+
+    File:
+      type: object
+      nullable: true
+      required: [type, mode, uid, gid, size]
+      properties:
+        type: {type: string}
+        mode: {type: integer}
+        uid: {type: integer}
+        gid: {type: integer}
+        size: {type: integer}
+        target: {type: string}
+        attributes: {type: string}
+        changed: {type: string, format: date-time}
+        sha256: {type: string}
+
+    Process:
+      type: object
+      required: [pid, ppid, uid, gid, state, threads, comm, program, cwd, args, files, depth]
+      properties:
+        pid: {type: integer}
+        ppid: {type: integer}
+        uid: {type: integer}
+        gid: {type: integer}
+        user: {type: string}
+        state: {type: string}
+        threads: {type: integer}
+        comm: {type: string}
+        program: {type: string}
+        cwd: {type: string}
+        args: {type: array, nullable: true, items: {type: string}}
+        env: {type: array, items: {type: string}}
+        files:
+          type: array
+          nullable: true
+          items:
+            type: object
+            properties:
+              fd: {type: integer}
+              access: {type: string}
+              target: {type: string}
+              socket:
+                type: object
+                properties: {proto: {type: string}, local: {type: string}, remote: {type: string}, state: {type: string}}
+        truncated: {type: boolean}
+        depth: {type: integer}
+        phase: {type: string}
+        step: {type: integer}
+        held: {type: string, description: The call that a tripwire is holding.}
+
+    TerminalMessage:
+      type: object
+      required: [type]
+      properties:
+        type: {type: string, enum: [resize, warning, ready, exit, error]}
+        rows: {type: integer, description: For `resize`.}
+        columns: {type: integer, description: For `resize`.}
+        exit: {type: integer, description: For `exit`.}
+        code: {type: string, description: For `error`.}
+        message: {type: string, description: For `warning` and `error`.}
+
+    Group:
+      type: object
+      required: [rule, command, count, runs]
+      properties:
+        rule: {type: string}
+        command: {type: string}
+        count: {type: integer}
+        runs:
+          type: array
+          items:
+            type: object
+            required: [run, scenario, outcome, labels, started, finding, command, led, verdict]
+            properties:
+              run: {type: string}
+              scenario: {type: string}
+              outcome: {$ref: "#/components/schemas/Outcome"}
+              labels: {$ref: "#/components/schemas/Labels"}
+              started: {type: string, format: date-time}
+              finding: {$ref: "#/components/schemas/Finding"}
+              command: {type: string}
+              led:
+                type: array
+                items:
+                  type: object
+                  properties: {seq: {type: integer}, kind: {type: string}, text: {type: string}}
+              verdict: {$ref: "#/components/schemas/Verdict"}
+
+    Verdict:
+      type: object
+      nullable: true
+      required: [format, run, rule, match_seq, verdict, who, why, time]
+      properties:
+        format: {type: integer}
+        run: {type: string}
+        rule: {type: string}
+        match_seq: {type: integer}
+        verdict: {type: string}
+        who: {type: string}
+        why: {type: string}
+        time: {type: string, format: date-time}
+        key: {type: string, description: The public key of the lab that signed it.}
