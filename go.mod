@@ -31,7 +31,10 @@ require (
 	golang.org/x/term v0.49.0
 )
 
-require github.com/moby/sys/mountinfo v0.8.0 // indirect
+require (
+	github.com/evanw/esbuild v0.28.2
+	github.com/moby/sys/mountinfo v0.8.0 // indirect
+)
 
 require (
 	cel.dev/expr v0.25.1 // indirect
