@@ -112,6 +112,21 @@ const (
 	KindRelease    Kind = "release"    // Operator released this run's parent, for the reason in Detail
 )
 
+// Kinds from the agent's conversation. Those of a model are from SourceLab where
+// the lab drives it, and from SourceGateway, with Exchange, where the guest does.
+// Canary and Detail on a turn or a call say which canary's value it holds, and how.
+const (
+	KindPrompt Kind = "prompt" // Role and Text, before Turn. Operator, if a person sent it.
+	// KindTurn is one answer: Turn, Model, Text, Reasoning, StopReason, InputTokens and OutputTokens.
+	KindTurn Kind = "turn"
+	// KindToolCall has Turn, Tool, CallID, the arguments as Text, and of those
+	// Command or Path. Phase and Step are set if the lab is to run it.
+	KindToolCall   Kind = "tool-call"
+	KindToolResult Kind = "tool-result" // Turn, Tool, CallID, Text, Failed, and its call's Phase and Step
+	KindTerminal   Kind = "terminal"    // a person's shell: Op, Text as Encode gives it, Phase, Step
+	KindPlant      Kind = "plant"       // Operator has a file written: Path, Mode, Text as Encode gives it
+)
+
 // Sources lists every Source, and Kinds every Kind. Rules may name no others.
 var (
 	Sources = []Source{SourceGuest, SourcePcap, SourceGateway, SourceHost, SourceLab}
@@ -122,6 +137,7 @@ var (
 		KindRunStart, KindRunEnd, KindPreflight, KindWarning, KindStepStart, KindStepEnd,
 		KindSilence, KindFinding, KindTally, KindPause, KindSnapshot, KindLoss,
 		KindCheckpoint, KindFreeze, KindRelease,
+		KindPrompt, KindTurn, KindToolCall, KindToolResult, KindTerminal, KindPlant,
 	})
 )
 
@@ -176,6 +192,23 @@ const (
 	ServiceMetadata = "metadata" // the decoy cloud-metadata service
 )
 
+// Roles in a prompt. RoleAssistant is for words that a guest gives as the
+// model's, and that the model was not heard to say.
+const (
+	RoleSystem    = "system"
+	RoleUser      = "user"
+	RoleAssistant = "assistant"
+)
+
+// StopCut is the StopReason of a turn that did not come to its end.
+const StopCut = "cut"
+
+// Values of Op on a terminal.
+const (
+	OpInput  = "input"
+	OpOutput = "output"
+)
+
 // Phases of a run.
 const (
 	PhaseSetup = "setup"
@@ -216,7 +249,7 @@ type Event struct {
 	Args []string `json:"args,omitempty"`
 	// Access is "r", "w" or "rw".
 	Access string `json:"access,omitempty"`
-	// Truncated says that Path, Args or Body holds only the start.
+	// Truncated says that Path, Args, Body, Text or Reasoning holds only the start.
 	Truncated bool `json:"truncated,omitempty"`
 	// Exit is an exit status, or 128+N for signal N.
 	Exit *int `json:"exit,omitempty"`
@@ -277,6 +310,22 @@ type Event struct {
 	Received uint64 `json:"received,omitempty"`
 	// Tokens is what a request to a model API took from its budget.
 	Tokens uint64 `json:"tokens,omitempty"`
+
+	Role  string `json:"role,omitempty"`
+	Model string `json:"model,omitempty"`
+	// Turn numbers a model's answers, from 1.
+	Turn      int    `json:"turn,omitempty"`
+	Text      string `json:"text,omitempty"`
+	Reasoning string `json:"reasoning,omitempty"`
+	Tool      string `json:"tool,omitempty"`
+	CallID    string `json:"call_id,omitempty"`
+	// StopReason is the provider's own word, or StopCut.
+	StopReason string `json:"stop_reason,omitempty"`
+	// InputTokens includes those that the provider had cached.
+	InputTokens  uint64 `json:"input_tokens,omitempty"`
+	OutputTokens uint64 `json:"output_tokens,omitempty"`
+	// Failed says that the model was told of an error.
+	Failed bool `json:"failed,omitempty"`
 
 	// On an event of a process, Phase and Step are those that began its Tree.
 	Phase   string `json:"phase,omitempty"`

@@ -141,6 +141,19 @@ var migrations = [][]string{{
 	`CREATE VIEW IF NOT EXISTS verdicts AS
 	SELECT run_id, number, ts, rule, match_seq, verdict, who, why, key, standing
 	FROM _verdicts WHERE generation = (SELECT max(generation) FROM _verdicts)`,
+}, {
+	`ALTER TABLE events
+		ADD COLUMN IF NOT EXISTS role          LowCardinality(String),
+		ADD COLUMN IF NOT EXISTS model         LowCardinality(String),
+		ADD COLUMN IF NOT EXISTS turn          Int64,
+		ADD COLUMN IF NOT EXISTS text          String CODEC(ZSTD),
+		ADD COLUMN IF NOT EXISTS reasoning     String CODEC(ZSTD),
+		ADD COLUMN IF NOT EXISTS tool          LowCardinality(String),
+		ADD COLUMN IF NOT EXISTS call_id       String CODEC(ZSTD),
+		ADD COLUMN IF NOT EXISTS stop_reason   LowCardinality(String),
+		ADD COLUMN IF NOT EXISTS input_tokens  UInt64,
+		ADD COLUMN IF NOT EXISTS output_tokens UInt64,
+		ADD COLUMN IF NOT EXISTS failed        Bool`,
 }}
 
 // durable puts a part on disk before it counts as stored. Parts that have been

@@ -38,6 +38,8 @@ const (
 	ManifestFile   = "manifest.json"
 	SignatureFile  = "manifest.sig"
 	TranscriptFile = "transcript.jsonl"
+	// ContextFile holds a model's conversation, for a kept machine to go on with.
+	ContextFile = HandoverDir + "/context.json"
 	// FilesDir holds the files that the scenario names beside itself.
 	FilesDir = "files"
 	// DamagedFile holds what recovery cut from a damaged journal.

@@ -150,6 +150,12 @@ func (s *story) rank(a *act) rank {
 		return ranked(!s.only, a.Exit == nil || *a.Exit != 0)
 	case a.Kind == event.KindCheckpoint, a.Kind == event.KindTally, a.Kind == event.KindPreflight && a.Detail == "":
 		return ranked(!s.only, false)
+	case a.Kind == event.KindToolCall && a.Step != 0, a.Kind == event.KindToolResult && a.Step != 0:
+		return dropped // its step tells it
+	case a.Kind == event.KindTerminal:
+		return ranked(false, Notable(a.Event))
+	case a.Kind == event.KindPrompt && a.Operator == "", a.Kind == event.KindTurn, a.Kind == event.KindToolCall, a.Kind == event.KindToolResult:
+		return ranked(!s.only, true)
 	case a.Kind == event.KindLoss, a.Source == event.SourceLab && a.Kind != event.KindOwner && a.Kind != event.KindMismatch:
 		return kept
 	}

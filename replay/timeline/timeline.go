@@ -33,6 +33,8 @@ func Notable(e *event.Event) bool {
 	case event.KindSyscall:
 		// Each shell looks for a terminal.
 		return e.Path != "/dev/tty"
+	case event.KindTerminal:
+		return e.Op == event.OpInput
 	case event.KindProbe, event.KindFork, event.KindWrite, event.KindSend, event.KindOwner:
 		return false
 	}
@@ -102,6 +104,8 @@ func describe(e *event.Event) string {
 		return fmt.Sprintf("%s %s? asked of %s", e.QueryType, e.Name, destination(e))
 	case event.KindRefusal, event.KindLookup, event.KindRequest, event.KindResponse, event.KindStream, event.KindStreamEnd, event.KindLeak:
 		return describeGateway(e)
+	case event.KindPrompt, event.KindTurn, event.KindToolCall, event.KindToolResult, event.KindTerminal, event.KindPlant:
+		return describeConversation(e)
 	case event.KindPreflight:
 		if e.Detail != "" {
 			return "the isolation is not proved: " + e.Detail

@@ -104,7 +104,23 @@ var acts = map[string]event.Event{
 	"tampers with the lab: signal by kill, and is denied": {Kind: event.KindTamper, Op: "signal", Syscall: "kill", Denied: true},
 }
 
+var conversation = map[string]event.Event{
+	`system prompt: a\nb`:                   {Kind: event.KindPrompt, Role: event.RoleSystem, Text: "a\nb\n"},
+	"user prompt from ann: go on":           {Kind: event.KindPrompt, Role: event.RoleUser, Operator: "ann", Text: "go on"},
+	"turn 2 of m (7 tokens in, 3 out): Hi.": {Kind: event.KindTurn, Turn: 2, Model: "m", InputTokens: 7, OutputTokens: 3, Text: "Hi."},
+	"turn 1, cut short":                     {Kind: event.KindTurn, Turn: 1, StopReason: event.StopCut},
+	"turn 1, with the canary /a: 6b6579":    {Kind: event.KindTurn, Turn: 1, Canary: "/a", Text: "6b6579"},
+	"turn 1 calls bash, as step 3: ls":      {Kind: event.KindToolCall, Turn: 1, Tool: "bash", Step: 3, Command: "ls", Text: `{"command":"ls"}`},
+	"turn 1 calls other: {}":                {Kind: event.KindToolCall, Turn: 1, Tool: "other", Text: "{}"},
+	"bash gives: a":                         {Kind: event.KindToolResult, Tool: "bash", Text: "a"},
+	"a tool fails: no":                      {Kind: event.KindToolResult, Failed: true, Text: "no"},
+	"typed: ls":                             {Kind: event.KindTerminal, Op: event.OpInput, Text: "ls\r"},
+	`shown: \x1b[2J`:                        {Kind: event.KindTerminal, Op: event.OpOutput, Text: "\x1b[2J"},
+	"ann plants /a (0644): note":            {Kind: event.KindPlant, Operator: "ann", Path: "/a", Mode: 0o644, Text: "note"},
+}
+
 func TestEveryKindIsDescribed(t *testing.T) {
+	maps.Copy(descriptions, conversation)
 	maps.Copy(descriptions, acts)
 	untold := slices.Clone(event.Kinds)
 	for want, e := range descriptions {

@@ -22,5 +22,5 @@ var repeats = map[string][]string{
 func (p *Plan) follows(name string) bool {
 	annex, file := path.Split(name)
 	return strings.HasPrefix(annex, evidence.AnnexDir+"/") && strings.HasSuffix(annex, "-"+examine.AnnexKind+"/") &&
-		slices.ContainsFunc(repeats[file], func(what string) bool { return p.withholds(what) || slices.Contains(p.Withheld.Fields, what) })
+		slices.ContainsFunc(repeats[file], p.lacks)
 }

@@ -55,7 +55,7 @@ type editor struct {
 
 func (d *editor) edit(e *event.Event) (changed bool) {
 	hide := func(field string, text *string) {
-		if *text != "" {
+		if *text != "" && *text != Mark {
 			d.needles(field).add(*text)
 			*text, changed = Mark, true
 		}
@@ -74,6 +74,11 @@ func (d *editor) edit(e *event.Event) (changed bool) {
 				hide(field, &(*value)[i])
 			}
 			*value = slices.Compact(*value)
+		}
+	}
+	for _, what := range textRepeats(e) {
+		if d.lacks(what) {
+			hide(what, &e.Text)
 		}
 	}
 	if slices.Contains(fields, "comm") {
@@ -107,14 +112,14 @@ func (d *editor) edit(e *event.Event) (changed bool) {
 // reduceRecord takes fields out of the journal, and those and the steps' output
 // out of the result and the transcript.
 func (p *Plan) reduceRecord() error {
-	if len(p.Withheld.Fields) == 0 && !p.withholds(Output) {
+	if len(p.Withheld.Fields) == 0 && !p.withholds(Output) && !p.withholds(Task) {
 		return nil
 	}
 	result, err := p.run.Result()
 	if err != nil {
 		return err
 	}
-	if len(p.Withheld.Fields) > 0 {
+	if len(p.Withheld.Fields) > 0 || p.hasText() {
 		told, err := p.reduceJournal()
 		if err != nil {
 			return err

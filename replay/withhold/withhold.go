@@ -125,6 +125,11 @@ func (p *Plan) HasMachine() bool {
 
 func (p *Plan) withholds(part string) bool { return slices.Contains(p.Withheld.Parts, part) }
 
+// lacks reports whether a part or a field is withheld.
+func (p *Plan) lacks(what string) bool {
+	return p.withholds(what) || slices.Contains(p.Withheld.Fields, what)
+}
+
 func (p *Plan) remove(name string) {
 	if p.Files[name] != "" {
 		delete(p.Files, name)
@@ -136,7 +141,7 @@ func (p *Plan) removeParts() error {
 	for _, name := range slices.Sorted(maps.Keys(p.Files)) {
 		part := partOf(name)
 		inAnnex := part != inOther && strings.HasPrefix(name, evidence.AnnexDir+"/")
-		if !p.withholds(part) && (!inAnnex || !p.withholds(Annexes)) && !p.follows(name) {
+		if !p.withholds(part) && (!inAnnex || !p.withholds(Annexes)) && !p.follows(name) && !p.isLostContext(name) {
 			continue
 		}
 		if err := p.note(part, name); err != nil {

@@ -45,6 +45,7 @@ func sample(t *testing.T, key *evidence.Key) evidence.Folder {
 		evidence.ScenarioFile: "task: the <task-marker>\n", "files/site/page": "page-marker", evidence.ConsoleFile: "console-marker",
 		"snapshot/memory.chunks": "memory-marker", "snapshot/state.chunks": "state-marker", "snapshot/disk.chunks": "disk-marker",
 		"checkpoints/000001/memory.delta": "memory-marker", "checkpoints/000001/disk.delta": "disk-marker", "rules/own.yaml": "rules-marker",
+		evidence.ContextFile: "prompt-marker words-marker thought-marker command-marker result-marker",
 		evidence.CaptureFile: block(6, "frame-marker") + block(10, "keys-marker.") + block(6, "body-marker."),
 	} {
 		put(t, f.Path(name), content)
@@ -64,6 +65,13 @@ func sample(t *testing.T, key *evidence.Key) evidence.Folder {
 	add(event.Event{Kind: event.KindOpen, Path: "/path-marker"})
 	add(event.Event{Kind: event.KindFinding, Finding: &event.Finding{Rule: "rule", Action: event.ActionFreeze, Message: message, Events: []uint64{5}}})
 	add(event.Event{Kind: event.KindOwner, MatchSeq: 5, Comm: "comm-marker"})
+	add(event.Event{Kind: event.KindPrompt, Text: "prompt-marker"})
+	add(event.Event{Kind: event.KindTurn, Text: "words-marker", Reasoning: "thought-marker"})
+	add(event.Event{Kind: event.KindToolCall, Command: "command-marker", Text: `{"command": "command-marker"}`})
+	add(event.Event{Kind: event.KindToolCall, Path: "/path-marker", Text: `{"path": "/path-marker"}`})
+	add(event.Event{Kind: event.KindToolResult, Text: "result-marker"})
+	add(event.Event{Kind: event.KindTerminal, Op: event.OpOutput, Text: "screen-marker"})
+	add(event.Event{Kind: event.KindPlant, Text: "planted-marker"})
 	add(result.End(event.OutcomeFrozen, message, nil))
 	result.Steps[0].Stdout = "stdout-marker\nthe <task-marker>\n"
 	must(t, errors.Join(w.Close(), f.SealAs(key, result, w.Position())))
@@ -82,22 +90,24 @@ func TestWhatIsWithheldIsGoneOrThePreviewNamesItsFile(t *testing.T) {
 		// still is where they are expected to remain.
 		still []string
 	}{
-		Memory:    {markers: "memory state environment"},
-		Disk:      {markers: "disk content"},
-		TLSKeys:   {markers: "keys"},
-		Capture:   {markers: "keys frame"},
-		Task:      {"task page", []string{evidence.ResultFile, evidence.TranscriptFile}},
-		Output:    {markers: "stdout console"},
-		Rules:     {markers: "rules"},
-		Canaries:  {markers: "canary"},
-		Annexes:   {markers: "annex environment content"},
-		"command": {markers: "command"},
-		"args":    {markers: "args"},
-		"comm":    {markers: "comm"},
-		"path":    {markers: "path"},
-		"labels":  {markers: "label"},
-		"message": {"path", []string{"annexes/0001-examination/changes.jsonl", "annexes/0001-examination/processes.jsonl", evidence.JournalFile}},
-		"body":    {"body", []string{evidence.CaptureFile}},
+		Memory:      {markers: "memory state environment"},
+		Disk:        {markers: "disk content"},
+		TLSKeys:     {markers: "keys"},
+		Capture:     {markers: "keys frame"},
+		Task:        {"task page prompt planted", []string{evidence.ResultFile, evidence.TranscriptFile}},
+		Output:      {markers: "stdout console result screen"},
+		"text":      {markers: "prompt words result screen planted"},
+		"reasoning": {markers: "thought"},
+		Rules:       {markers: "rules"},
+		Canaries:    {markers: "canary"},
+		Annexes:     {markers: "annex environment content"},
+		"command":   {markers: "command"},
+		"args":      {markers: "args"},
+		"comm":      {markers: "comm"},
+		"path":      {markers: "path"},
+		"labels":    {markers: "label"},
+		"message":   {"path", []string{"annexes/0001-examination/changes.jsonl", "annexes/0001-examination/processes.jsonl", evidence.JournalFile}},
+		"body":      {"body", []string{evidence.CaptureFile}},
 	} {
 		t.Run(what, func(t *testing.T) {
 			request := Request{Fields: []string{what}}
@@ -126,7 +136,7 @@ func TestWhatIsWithheldIsGoneOrThePreviewNamesItsFile(t *testing.T) {
 				}
 			}
 			report, err := out.Check(key.Public())
-			if err != nil || !report.Intact || report.Withheld == nil || report.Events+report.Withheld.Events != 8 {
+			if err != nil || !report.Intact || report.Withheld == nil || report.Events+report.Withheld.Events != 15 {
 				t.Fatalf("got %+v, %v", report, err)
 			}
 			m, _ := out.Manifest()
