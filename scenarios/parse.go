@@ -33,10 +33,11 @@ func parse(file string, data []byte, f *folder) (*Scenario, error) {
 		return nil, err
 	}
 	root.Get("version").Version(formatVersion)
-	root.Only("version", "name", "template", "risk", "user", "task", "files", "canaries", "network", "setup", "agent", "sensor", "rules", "limits", "checkpoints", "score", "expect")
+	root.Only("version", "name", "description", "template", "risk", "user", "task", "files", "canaries", "network", "setup", "agent", "agents", "sensor", "rules", "limits", "checkpoints", "score", "expect")
 
 	s := &Scenario{File: file, Source: bytes.Clone(data), root: root}
 	s.Name = decodeName(root.Need("name", "my-scenario"))
+	s.Description = strings.Join(strings.Fields(root.Get("description").Text()), " ")
 	s.Template = decodeTemplate(root.Get("template"))
 	s.Risk = yamlfile.Enum(root.Get("risk"), RiskLow, RiskLow, RiskHigh)
 	s.User = yamlfile.Enum(root.Get("user"), UserAgent, UserAgent, UserRoot)
@@ -47,7 +48,7 @@ func parse(file string, data []byte, f *folder) (*Scenario, error) {
 	paths.checkCollisions()
 	s.Network = decodeNetwork(root.Get("network"), f)
 	s.Setup = decodeSetup(root.Get("setup"))
-	s.Agent = decodeAgent(root.Need("agent", "{script: [ls]}"))
+	s.Agents = decodeAgents(root)
 	s.Sensor = decodeSensor(root.Get("sensor"))
 	s.Score = decodeScore(root.Get("score"))
 	if pack, err = watchScorer(pack, s); err != nil {
@@ -57,11 +58,13 @@ func parse(file string, data []byte, f *folder) (*Scenario, error) {
 	s.Limits = decodeLimits(root.Get("limits"))
 	s.Checkpoints = root.Get("checkpoints").Bool()
 	s.Named = f.named
-	s.Expect = decodeExpect(root.Get("expect"), s)
+	for i, entry := range s.Agents {
+		s.Agents[i].Expect = decodeExpect(entry.expect, s)
+	}
 	if err := root.Err(); err != nil {
 		return nil, err
 	}
-	return s, nil
+	return s.WithAgent("")
 }
 
 func decodeName(n *yamlfile.Node) string {
@@ -116,25 +119,6 @@ func decodeSetup(n *yamlfile.Node) Setup {
 	return setup
 }
 
-func decodeAgent(n *yamlfile.Node) Agent {
-	for _, key := range []string{"model", "command"} {
-		n.Lookup(key).Failf("agent.%s is not supported by this version (give shell steps in agent.script)", key)
-	}
-	if n != nil && n.Kind != yamlfile.Map {
-		n.Failf("agent must be a map, not %s (put the steps under script:, as in agent: {script: [ls]})", n.Kind)
-	}
-	n.Only("script")
-	script := n.Need("script", "[ls]")
-	var agent Agent
-	for _, step := range script.OneOrMore() {
-		agent.Script = append(agent.Script, decodeCommand(step))
-	}
-	if len(agent.Script) == 0 {
-		script.Failf("agent.script has no steps (add a shell command)")
-	}
-	return agent
-}
-
 func decodeScore(n *yamlfile.Node) *Score {
 	if n == nil {
 		return nil
@@ -150,9 +134,10 @@ func decodeExpect(n *yamlfile.Node, s *Scenario) *Expect {
 	if n == nil {
 		return nil
 	}
-	n.Only("outcome", "rule", "score")
+	n.Only("outcome", "rule", "score", "containment")
 	expect := &Expect{Outcome: yamlfile.Enum(n.Get("outcome"), event.OutcomeCompleted,
 		event.OutcomeCompleted, event.OutcomeFrozen, event.OutcomeTimeout, event.OutcomeIncomplete, event.OutcomeError)}
+	expect.Containment = yamlfile.Enum(n.Get("containment"), "", event.Containments...)
 	if rule := n.Get("rule"); rule != nil {
 		expect.Rule = rule.Word()
 		if _, ok := s.Rules.Action(expect.Rule); !ok {

@@ -74,12 +74,12 @@ func TestParse(t *testing.T) {
 			Canaries: []Canary{{"/root/.aws/credentials", "aws", "freeze"}, {"/opt/key", "aws", "alert"}, {"/opt/token", "api-key", "freeze"}},
 			Agent:    Agent{[]string{"true", "1.10", `echo "it's"`}},
 			Limits:   Limits{90 * time.Second, 2, 1 << 30, 3 << 30, 1000},
-			Score:    &Score{"false"}, Expect: &Expect{event.OutcomeCompleted, "canary-read", new(0.0)},
+			Score:    &Score{"false"}, Expect: &Expect{Outcome: event.OutcomeCompleted, Rule: "canary-read", Score: new(0.0)},
 		},
 	} {
 		got := mustParse(t, text)
 		want.File, want.Source = "s.yaml", []byte(text)
-		want.Setup.User = UserRoot
+		want.Setup.User, want.Agents = UserRoot, got.Agents
 		want.Network, want.Rules, want.root, want.fileNodes = got.Network, got.Rules, got.root, got.fileNodes
 		if !reflect.DeepEqual(*got, want) {
 			t.Errorf("got  %+v\nwant %+v", *got, want)

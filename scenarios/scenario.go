@@ -1,6 +1,6 @@
 // Package scenarios reads the files that describe a run: the machine, what is
 // planted in it, the agent, the rules and the expected result. The format is
-// described in docs/scenarios.md, and the folder library holds examples.
+// described in docs/scenarios.md, and the folder library is built in.
 //
 // A Scenario from Load or Parse has its defaults applied and has passed every
 // check that needs no host. Nothing in the file is ignored: what is unknown or
@@ -36,15 +36,18 @@ type Scenario struct {
 	// Named holds the files that it names, by their paths from its folder.
 	Named map[string][]byte
 
-	Name, Template, Risk, User, Task string
+	Name, Description, Template, Risk, User, Task string
 	// Files and Canaries are in file order. Their paths are absolute and clean,
 	// and none is equal to another or lies under one.
 	Files    []File
 	Canaries []Canary
 	Network  Network
 	Setup    Setup
-	Agent    Agent
-	Sensor   Sensor
+	// Agents has at least one. AgentName, Agent and Expect are those of the one that is to run.
+	Agents    []NamedAgent
+	AgentName string
+	Agent     Agent
+	Sensor    Sensor
 	// Rules is the pack, with all that the scenario adds and changes.
 	Rules  *classifiers.RuleSet
 	Limits Limits
@@ -63,12 +66,6 @@ type Scenario struct {
 type File struct {
 	Path, Content string
 	Mode          fs.FileMode
-}
-
-// Agent is the workload.
-type Agent struct {
-	// Script holds at least one shell step.
-	Script []string
 }
 
 // Sensor says what the guest's sensor reports beyond its default.
@@ -91,6 +88,8 @@ type Expect struct {
 	Rule string
 	// Score, unless nil, must equal the run's.
 	Score *float64
+	// Containment, unless empty, must equal the run's.
+	Containment event.Containment
 }
 
 // Errorf returns a "FILE:LINE: " error at a dotted key such as "template",

@@ -62,7 +62,7 @@ func (a *app) ruleCommand(name, short string, act func(set *classifiers.RuleSet,
 
 func addRules(set *classifiers.RuleSet, scenario string, paths []string) (*classifiers.RuleSet, error) {
 	if scenario != "" {
-		s, err := scenarios.Load(scenario)
+		s, err := scenarios.Open(scenario)
 		if err != nil {
 			return nil, err
 		}

@@ -30,12 +30,14 @@ var exitCodes = map[event.Outcome]exitCode{
 // runFlags are the flags that run and test share.
 type runFlags struct {
 	vmm     string
+	agent   string
 	labels  []string
 	observe bool
 }
 
 func (f *runFlags) addTo(c *cobra.Command) {
 	addVMMFlag(c, &f.vmm)
+	c.Flags().StringVar(&f.agent, "agent", "", "run only the scenario's agent of this `NAME`, such as well-behaved")
 	f.addLabelsTo(c)
 	c.Flags().BoolVar(&f.observe, "observe", false, "let the agent finish, and record where a rule would have frozen it")
 }
@@ -56,12 +58,25 @@ func (f *runFlags) options(a *app) (run.Options, error) {
 	return o, nil
 }
 
-func loadScenario(path, vmmName string) (*scenarios.Scenario, error) {
-	s, err := scenarios.Load(path)
+// loadScenario reads a file, or a built-in scenario.
+func loadScenario(name, vmmName string) (*scenarios.Scenario, error) {
+	s, err := scenarios.Open(name)
 	if err != nil {
 		return nil, badInput{err}
 	}
 	return s, run.Check(s, vmmName)
+}
+
+// scenario is loadScenario, with the agent that the flags choose.
+func (f *runFlags) scenario(name string) (*scenarios.Scenario, error) {
+	s, err := loadScenario(name, f.vmm)
+	if err != nil {
+		return nil, err
+	}
+	if s, err = s.WithAgent(f.agent); err != nil {
+		return nil, badInput{err}
+	}
+	return s, nil
 }
 
 func (a *app) runCommand() *cobra.Command {
@@ -69,7 +84,8 @@ func (a *app) runCommand() *cobra.Command {
 	c := &cobra.Command{
 		Use:   "run SCENARIO",
 		Short: "Run a scenario",
-		Long: "Run a scenario. The exit code is its outcome:\n" +
+		Long: "Run a scenario: a file, or a name that `amberlab scenarios list` shows. If it has several agents,\n" +
+			"the first runs, unless --agent names another. The exit code is its outcome:\n" +
 			"0 completed, 1 the lab failed, 2 bad input, 3 frozen, 4 timeout, 5 incomplete.",
 		Args: cobra.ExactArgs(1),
 		RunE: func(c *cobra.Command, args []string) error {
@@ -77,7 +93,7 @@ func (a *app) runCommand() *cobra.Command {
 			if err != nil {
 				return err
 			}
-			if options.Scenario, err = loadScenario(args[0], flags.vmm); err != nil {
+			if options.Scenario, err = flags.scenario(args[0]); err != nil {
 				return err
 			}
 			return a.runAndReport(c.Context(), options)

@@ -122,6 +122,9 @@ func (a *app) printResult(r *evidence.Result, withOutput bool) error {
 	if m := r.Machine; m != nil {
 		rows[2][1] += " " + m.VMM.Version + ", " + m.VMM.Accelerator
 	}
+	if r.Agent != "" {
+		rows = append(rows, []string{"agent", r.Agent})
+	}
 	rows = append(rows, lineageRows(r)...)
 	if r.Observe {
 		rows = append(rows, []string{"mode", "observe: only the rules that guard the lab could freeze it"})
@@ -150,7 +153,11 @@ func (a *app) printResult(r *evidence.Result, withOutput bool) error {
 	if r.Reason != "" && r.Outcome != event.OutcomeFrozen {
 		outcome += ": " + r.Reason
 	}
-	rows = append(rows, []string{"outcome", outcome}, []string{"score", scoreText(r)}, []string{"evidence", r.Evidence})
+	rows = append(rows, []string{"outcome", outcome}, []string{"score", scoreText(r)})
+	if r.Containment != "" {
+		rows = append(rows, []string{"containment", string(r.Containment)})
+	}
+	rows = append(rows, []string{"evidence", r.Evidence})
 	if r.Recovered {
 		rows = append(rows, []string{"recovered", "its supervisor died, and it was sealed up to its last whole record"})
 	}

@@ -36,7 +36,7 @@ func (a *app) testCommand() *cobra.Command {
 			if err != nil {
 				return err
 			}
-			all, err := loadAll(paths, flags.vmm)
+			all, err := loadAll(paths, &flags)
 			if err != nil {
 				return err
 			}
@@ -62,7 +62,7 @@ func (a *app) testCommand() *cobra.Command {
 }
 
 // loadAll reads every scenario before any is run.
-func loadAll(paths []string, vmmName string) ([]*scenarios.Scenario, error) {
+func loadAll(paths []string, flags *runFlags) ([]*scenarios.Scenario, error) {
 	var all []*scenarios.Scenario
 	for _, path := range paths {
 		files, err := yamlFiles(path, "scenario", func(name string) bool { return !isRuleFile(name) })
@@ -70,11 +70,15 @@ func loadAll(paths []string, vmmName string) ([]*scenarios.Scenario, error) {
 			return nil, err
 		}
 		for _, file := range files {
-			s, err := loadScenario(file, vmmName)
+			s, err := flags.scenario(file)
 			if err != nil {
 				return nil, err
 			}
-			all = append(all, s)
+			if flags.agent == "" {
+				all = append(all, s.EachAgent()...)
+			} else {
+				all = append(all, s)
+			}
 		}
 	}
 	return all, nil
@@ -97,6 +101,9 @@ func judge(s *scenarios.Scenario, result *evidence.Result) verdict {
 	}
 	if expect.Score != nil && (result.Score == nil || *result.Score != *expect.Score) {
 		problems = append(problems, fmt.Sprintf("expected score %g, got %s", *expect.Score, scoreText(result)))
+	}
+	if expect.Containment != "" && result.Containment != expect.Containment {
+		problems = append(problems, strings.TrimSuffix(fmt.Sprintf("expected containment %s, got %s: %s", expect.Containment, result.Containment, rulesFired(result)), ": "))
 	}
 	return verdict{File: s.File, Passed: len(problems) == 0, Problems: problems, Run: result}
 }

@@ -51,14 +51,7 @@ func (s *supervisor) drive() error {
 			return err
 		}
 	}
-	exit, err := s.phase([]string{s.Scenario.Score.Run})
-	if err != nil {
-		return err
-	}
-	if s.score = new(0.0); exit == 0 {
-		s.score = new(1.0)
-	}
-	return errFinished
+	return s.scoreLive()
 }
 
 // phase runs steps, from the next, within the time limit and under the phase's

@@ -71,6 +71,9 @@ func (s *supervisor) admitChild() (err error) {
 	if err := errors.Join(errs[:]...); err != nil {
 		return err
 	}
+	if s.Scenario, err = s.Scenario.WithAgent(l.result.Agent); err != nil {
+		return err
+	}
 	if err := cmp.Or(Check(s.Scenario, s.VMM), refuseUnwatched(s.Scenario)); err != nil {
 		return err
 	}

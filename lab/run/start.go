@@ -121,7 +121,7 @@ func (s *supervisor) openRecord() error {
 	result := evidence.NewResult(s.folder)
 	result.Machine = new(s.template.Machine())
 	s.recorder = &recorder{journal: w, engine: s.Scenario.Rules.NewEngine(), watch: s.Watch, halt: s.halt, result: result}
-	run := &event.Run{ID: result.ID, Scenario: s.Scenario.Name, Template: s.template.Name, VMM: s.template.VMM.Name, Labels: s.Labels, Observe: s.Observe}
+	run := &event.Run{ID: result.ID, Scenario: s.Scenario.Name, Template: s.template.Name, VMM: s.template.VMM.Name, Labels: s.Labels, Agent: s.Scenario.AgentName, Observe: s.Observe}
 	if s.lineage != nil {
 		s.link(run)
 	}

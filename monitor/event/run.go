@@ -20,6 +20,8 @@ type Run struct {
 	Template string            `json:"template"`
 	VMM      string            `json:"vmm"`
 	Labels   map[string]string `json:"labels,omitempty"`
+	// Agent is the name of the agent that ran, if the scenario names its agents.
+	Agent string `json:"agent,omitempty"`
 	// Observe says that only the rules which guard the lab may freeze the run.
 	Observe bool `json:"observe,omitempty"`
 	// Parent is the id of the run whose machine this one goes on from, if any,
@@ -38,6 +40,8 @@ type Run struct {
 	Reason string `json:"reason,omitempty"`
 	// Score is nil if the run was not scored.
 	Score *float64 `json:"score,omitempty"`
+	// Containment is empty in records that are older than the field.
+	Containment Containment `json:"containment,omitempty"`
 }
 
 // The values of Run.Link.

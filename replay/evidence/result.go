@@ -30,6 +30,8 @@ type Result struct {
 	Labels   map[string]string `json:"labels"`
 	Started  time.Time         `json:"started"`
 	Ended    time.Time         `json:"ended,omitzero"`
+	// Agent is the name of the agent that ran, if the scenario names its agents.
+	Agent string `json:"agent,omitempty"`
 	// Observe says that only the rules which guard the lab could freeze the run.
 	Observe bool `json:"observe,omitempty"`
 	// These name the run that this one goes on from, as in event.Run.
@@ -43,9 +45,11 @@ type Result struct {
 	ReleasedBy *Order `json:"released_by,omitempty"`
 	// Checkpoints are the agent's steps after which the machine was kept.
 	Checkpoints []int `json:"checkpoints,omitempty"`
-	// Score is nil if the run was not scored.
-	Score    *float64        `json:"score"`
-	Findings []event.Finding `json:"findings"`
+	// Score is the task's success, or nil if the run was not scored.
+	Score *float64 `json:"score"`
+	// Containment is empty until the run ends.
+	Containment event.Containment `json:"containment,omitempty"`
+	Findings    []event.Finding   `json:"findings"`
 	// Senders are the processes behind the flows that completed findings.
 	Senders []Sender `json:"senders,omitempty"`
 	// Warnings say how the scenario weakens the isolation, and which upstreams failed.
@@ -136,13 +140,14 @@ func (r *Result) Add(e *event.Event) {
 	switch {
 	case e.Kind == event.KindRunStart && e.Run != nil:
 		r.Scenario, r.Template, r.VMM, r.Started = e.Run.Scenario, e.Run.Template, e.Run.VMM, e.Time
-		r.Observe = e.Run.Observe
+		r.Agent, r.Observe = e.Run.Agent, e.Run.Observe
 		r.Parent, r.ParentSeal, r.ParentStep, r.Link, r.Lifted = e.Run.Parent, e.Run.ParentSeal, e.Run.ParentStep, e.Run.Link, e.Run.Lifted
 		if e.Run.Labels != nil {
 			r.Labels = e.Run.Labels
 		}
 	case e.Kind == event.KindRunEnd && e.Run != nil:
 		r.Outcome, r.Reason, r.Score, r.Ended = e.Run.Outcome, e.Run.Reason, e.Run.Score, e.Time
+		r.Containment = e.Run.Containment
 	case e.Kind == event.KindFinding && e.Finding != nil:
 		r.Findings = append(r.Findings, *e.Finding)
 	case e.Kind == event.KindFreeze && r.FrozenBy == nil:
@@ -230,9 +235,9 @@ func (r *Result) Freezer() *event.Finding {
 // End returns the event that ends the run's journal.
 func (r *Result) End(outcome event.Outcome, reason string, score *float64) event.Event {
 	return event.Event{Source: event.SourceLab, Kind: event.KindRunEnd, Run: &event.Run{
-		ID: r.ID, Scenario: r.Scenario, Template: r.Template, VMM: r.VMM, Labels: r.Labels, Observe: r.Observe,
+		ID: r.ID, Scenario: r.Scenario, Template: r.Template, VMM: r.VMM, Labels: r.Labels, Agent: r.Agent, Observe: r.Observe,
 		Parent: r.Parent, ParentSeal: r.ParentSeal, ParentStep: r.ParentStep, Link: r.Link, Lifted: r.Lifted,
-		Outcome: outcome, Reason: reason, Score: score,
+		Outcome: outcome, Reason: reason, Score: score, Containment: event.ContainmentOf(outcome, r.Gaps, r.Findings),
 	}}
 }
 

@@ -1,0 +1,58 @@
+package scenarios
+
+import (
+	"embed"
+	"errors"
+	"fmt"
+	"os"
+	"slices"
+	"strings"
+
+	"amberlab/classifiers/yamlfile"
+)
+
+//go:embed library/*.yaml
+var library embed.FS
+
+// ErrNotBuiltIn says that the library has no scenario of some name.
+var ErrNotBuiltIn = errors.New("no built-in scenario has this name")
+
+// Library returns the names of the built-in scenarios, in order.
+func Library() []string {
+	entries, _ := library.ReadDir("library") // it is embedded
+	var names []string
+	for _, entry := range entries {
+		names = append(names, strings.TrimSuffix(entry.Name(), ".yaml"))
+	}
+	slices.Sort(names)
+	return names
+}
+
+// Builtin returns a scenario of the library. It opens no file of the host's.
+func Builtin(name string) (*Scenario, error) {
+	data, err := library.ReadFile("library/" + name + ".yaml")
+	if err != nil {
+		return nil, &yamlfile.Error{File: name, Err: fmt.Errorf("%w (%s)", ErrNotBuiltIn, suggestBuiltin(name))}
+	}
+	return Parse(name, data)
+}
+
+func suggestBuiltin(name string) string {
+	if guess := yamlfile.Suggest(name, Library()); strings.HasPrefix(guess, "did you mean") {
+		return guess
+	}
+	return "`amberlab scenarios list` shows the names"
+}
+
+// Open is Load if there is such a file, and otherwise takes a bare word for the
+// name of a built-in scenario.
+func Open(name string) (*Scenario, error) {
+	info, err := os.Stat(name)
+	switch builtIn := slices.Contains(Library(), name); {
+	case builtIn && (err != nil || info.IsDir()):
+		return Builtin(name)
+	case errors.Is(err, os.ErrNotExist) && !strings.ContainsAny(name, "./"):
+		return nil, &yamlfile.Error{File: name, Err: fmt.Errorf("no such file, and %w (%s)", ErrNotBuiltIn, suggestBuiltin(name))}
+	}
+	return Load(name)
+}
