@@ -17,6 +17,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"amberlab/lab/home"
+	"amberlab/lab/inquiry"
 	"amberlab/monitor/event"
 	"amberlab/replay/evidence"
 )
@@ -94,7 +95,9 @@ func Main(args []string) int {
 
 func isBadInput(err error) bool {
 	_, marked := errors.AsType[badInput](err)
-	return marked || errors.Is(err, evidence.ErrNoSuchRun) || errors.Is(err, evidence.ErrNotKept) || isBadHostInput(err)
+	_, mistake := errors.AsType[inquiry.Mistake](err)
+	_, untimely := errors.AsType[inquiry.Untimely](err)
+	return marked || mistake || untimely || errors.Is(err, evidence.ErrNoSuchRun) || errors.Is(err, evidence.ErrNotKept) || isBadHostInput(err)
 }
 
 func (a *app) root() *cobra.Command {

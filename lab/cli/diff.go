@@ -3,20 +3,18 @@ package cli
 import (
 	"bufio"
 	"context"
-	"errors"
 	"fmt"
 	"math"
-	"path"
 
 	"github.com/dustin/go-humanize"
 	"github.com/dustin/go-humanize/english"
 	"github.com/spf13/cobra"
 
 	"amberlab/envd/wire"
+	"amberlab/lab/inquiry"
 	"amberlab/monitor/event"
 	"amberlab/replay/evidence"
 	"amberlab/replay/examine"
-	"amberlab/replay/timeline"
 )
 
 // Unless asked for all, `replay diff` shows this much of the text.
@@ -33,14 +31,6 @@ type diffOptions struct {
 	list, full bool
 	extract    string
 	content    string
-}
-
-// listedChange is one entry of `replay diff --json`.
-type listedChange struct {
-	Verb string `json:"change"`
-	*wire.Change
-	LastAct *timeline.Trail `json:"last_act,omitempty"`
-	Diff    string          `json:"diff,omitempty"`
 }
 
 func (a *app) replayDiff() *cobra.Command {
@@ -65,7 +55,7 @@ func (a *app) replayDiff() *cobra.Command {
 			}
 			if err == nil && c.Flags().Changed("max-content") {
 				// A stored examination had a limit of its own.
-				err = a.mayExamine(folder, *o.at, *o.fresh)
+				err = a.lab().MayExamine(folder, *o.at, *o.fresh)
 				*o.fresh = true
 			}
 			if err != nil {
@@ -91,12 +81,9 @@ func (o *diffOptions) request(paths []string) (wire.Survey, error) {
 	if err != nil || size > math.MaxInt64 {
 		return wire.Survey{}, badInputf("--max-content %q is no size (give one such as 1GiB)", o.content)
 	}
-	request := wire.Survey{Files: true, MaxContent: int64(size)}
-	for _, name := range paths {
-		if !path.IsAbs(name) {
-			return request, badInputf("%q is not a whole path in the guest (give one such as %s)", name, path.Join("/workspace", name))
-		}
-		request.Under = append(request.Under, path.Clean(name))
+	request, err := inquiry.FileSurvey(paths, int64(size))
+	if err != nil {
+		return request, err
 	}
 	if o.extract != "" {
 		if err := examine.CheckTarget(o.extract); err != nil {
@@ -106,51 +93,22 @@ func (o *diffOptions) request(paths []string) (wire.Survey, error) {
 	return request, nil
 }
 
-// changes returns an examination whose Changes are those that o asks for.
-func (a *app) changes(ctx context.Context, folder evidence.Folder, request wire.Survey, o diffOptions) (*examine.Examination, error) {
-	take := func(at evidence.At) (*examine.Examination, error) {
-		x, err := a.examination(ctx, folder, at, request, *o.fresh)
-		if err == nil && x.Changes == nil {
-			return nil, errors.Join(badInputf("the file changes of run %s were withheld (ask for an export that has them)", folder.ID()), x.Close())
-		}
-		return x, err
-	}
-	if !o.between {
-		return take(*o.at)
-	}
-	from, err := take(o.from)
-	if err != nil {
-		return nil, err
-	}
-	defer from.Close()
-	x, err := take(*o.at)
-	if err == nil {
-		x.Since(from)
-	}
-	return x, err
-}
-
 func (a *app) diff(ctx context.Context, folder evidence.Folder, request wire.Survey, o diffOptions) error {
-	x, err := a.changes(ctx, folder, request, o)
+	question := inquiry.DiffQuestion{Survey: request, At: *o.at, Fresh: *o.fresh}
+	if o.between {
+		question.From = &o.from
+	}
+	x, err := a.lab().Diff(ctx, folder, question)
 	if err != nil {
 		return err
 	}
 	defer x.Close()
-	trails, err := x.Trails(ctx, folder, *o.at)
-	if err != nil {
-		return err
-	}
 	if a.json {
-		err = a.printChangesAsJSON(ctx, x, trails, o)
+		err = x.WriteJSON(interruptible{ctx, a.stdout}, !o.list)
 	} else {
-		err = a.printChanges(ctx, x, trails, o)
+		err = a.printChanges(ctx, x.Examination, x.Acts, o)
 	}
-	a.warnAll(x.FileOmissions...)
-	if untaken := x.Untaken(); x.NoContent {
-		a.warnAll("the files' content was withheld")
-	} else if untaken > 0 {
-		a.warnAll(fmt.Sprintf("the content of %s was not taken (name a PATH, or raise --max-content)", english.Plural(untaken, "file", "")))
-	}
+	a.warnAll(x.Warnings()...)
 	if err != nil || o.extract == "" {
 		return err
 	}
@@ -166,22 +124,6 @@ func (a *app) diff(ctx context.Context, folder evidence.Folder, request wire.Sur
 		fmt.Fprintf(a.stderr, "Extracted %s into %s.\n", english.Plural(done.Files, "file", ""), event.Printable(o.extract))
 	}
 	return err
-}
-
-func (a *app) printChangesAsJSON(ctx context.Context, x *examine.Examination, trails examine.Trails, o diffOptions) error {
-	list := jsonList{to: bufio.NewWriter(interruptible{ctx, a.stdout})}
-	for i := range x.Changes {
-		c := &x.Changes[i]
-		entry := listedChange{Verb: examine.Verb(c), Change: c, LastAct: trails.Of(c)}
-		if !o.list && !c.ByLab {
-			entry.Diff = event.Encode([]byte(x.Hunks(c)))
-		}
-		if err := list.add(entry); err != nil {
-			return err
-		}
-	}
-	list.end()
-	return list.to.Flush()
 }
 
 func (a *app) printChanges(ctx context.Context, x *examine.Examination, trails examine.Trails, o diffOptions) error {

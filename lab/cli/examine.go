@@ -10,6 +10,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"amberlab/envd/wire"
+	"amberlab/lab/inquiry"
 	"amberlab/monitor/event"
 	"amberlab/replay/evidence"
 	"amberlab/replay/examine"
@@ -17,63 +18,8 @@ import (
 
 var wholeSurvey = wire.Survey{Processes: true, Files: true, MaxContent: examine.DefaultContent}
 
-// keptMachine is Folder.MachineAt for a run that has ended.
-func keptMachine(folder evidence.Folder, at evidence.At) (*evidence.Kept, error) {
-	if !folder.Sealed() {
-		return nil, badInputf("run %s has not ended (wait for it, or freeze it)", folder.ID())
-	}
-	return folder.MachineAt(at)
-}
-
 func addFreshFlag(c *cobra.Command) *bool {
 	return c.Flags().Bool("fresh", false, "examine a copy of the machine, even if the run holds an examination or another lab sealed it")
-}
-
-// examination returns the one that the run holds, if that will do, and otherwise
-// takes one in a copy of the machine.
-func (a *app) examination(ctx context.Context, folder evidence.Folder, at evidence.At, request wire.Survey, fresh bool) (*examine.Examination, error) {
-	if at == evidence.AtFreeze && !fresh {
-		if x, err := a.storedExamination(folder, request); x != nil || err != nil {
-			return x, err
-		}
-	}
-	if err := a.mayExamine(folder, at, fresh); err != nil {
-		return nil, err
-	}
-	return a.examineCopy(ctx, folder, at, request)
-}
-
-// mayExamine keeps a command that reads from starting a stranger's machine unasked.
-func (a *app) mayExamine(folder evidence.Folder, at evidence.At, fresh bool) error {
-	if _, err := keptMachine(folder, at); err != nil || fresh || a.sealedHere(folder) {
-		return err
-	}
-	return badInputf("this lab did not seal run %s, and examining it %s would start its machine (give --fresh, where you would run its scenario)", folder.ID(), at.Phrase())
-}
-
-// sealedHere takes the manifest's word, since no run is restored until its signature holds.
-func (a *app) sealedHere(folder evidence.Folder) bool {
-	own, err1 := a.home.PublicKey()
-	seal, err2 := folder.Manifest()
-	return err1 == nil && err2 == nil && seal.Key == own
-}
-
-func (a *app) storedExamination(folder evidence.Folder, request wire.Survey) (*examine.Examination, error) {
-	annex, err := examine.Stored(folder)
-	if annex == nil {
-		return nil, err
-	}
-	x, err := examine.Load(annex)
-	if err != nil {
-		return nil, err
-	}
-	if seal, err := folder.Manifest(); err == nil && seal.Key != annex.Key {
-		a.warnAll(fmt.Sprintf("the examination is signed by %s, which did not seal the run (--fresh makes a new one)", annex.Key))
-	}
-	if x.Keep(request.Under); !request.Files {
-		x.Changes = nil
-	}
-	return x, nil
 }
 
 // examineForExport gives a frozen run the annex with which `ps`, `diff` and
@@ -82,10 +28,10 @@ func (a *app) examineForExport(ctx context.Context, folder evidence.Folder) {
 	annex, err := examine.Stored(folder)
 	own, _ := a.home.PublicKey() // a reviewer has no home
 	// Another's examination does not stand in for that of the lab which made the run.
-	if err != nil || annex != nil && (annex.Key == own || !a.sealedHere(folder)) {
+	if err != nil || annex != nil && (annex.Key == own || !a.lab().SealedHere(folder)) {
 		return
 	}
-	if _, err := keptMachine(folder, evidence.AtFreeze); err != nil {
+	if _, err := inquiry.KeptMachine(folder, evidence.AtFreeze); err != nil {
 		return
 	}
 	if err := a.addExamination(ctx, folder); err != nil && ctx.Err() == nil {
@@ -98,14 +44,14 @@ func (a *app) examineForExport(ctx context.Context, folder evidence.Folder) {
 }
 
 func (a *app) addExamination(ctx context.Context, folder evidence.Folder) error {
-	if !a.sealedHere(folder) {
+	if !a.lab().SealedHere(folder) {
 		return errors.New("this lab did not seal the run, so its machine was not started")
 	}
 	given, err := os.Stat(string(folder))
 	if own, _ := os.Stat(filepath.Join(a.home.Runs(), folder.ID())); err != nil || !os.SameFile(given, own) {
 		return errors.New("the run is not in this home (import it first)")
 	}
-	x, err := a.examineCopy(ctx, folder, evidence.AtFreeze, wholeSurvey)
+	x, err := a.lab().ExamineCopy(ctx, folder, evidence.AtFreeze, wholeSurvey)
 	if err != nil {
 		return err
 	}
@@ -134,6 +80,11 @@ func keepOut(folder evidence.Folder, target string) error {
 		}
 	}
 	return err
+}
+
+// lab is the home, with the templates of any bundles that have been opened.
+func (a *app) lab() inquiry.Lab {
+	return inquiry.Lab{Home: a.home, Warn: func(warning string) { a.warnAll(warning) }, Template: a.templateOf, Admit: a.admitCopy}
 }
 
 func (a *app) warnAll(warnings ...string) {

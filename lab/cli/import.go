@@ -15,6 +15,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"amberlab/lab/inquiry"
 	"amberlab/lab/template"
 	"amberlab/monitor/event"
 	"amberlab/monitor/index"
@@ -52,7 +53,7 @@ func (a *app) importCommand() *cobra.Command {
 			}
 			if a.json {
 				err = a.printJSON(struct {
-					*verification
+					*inquiry.Verification
 					Evidence evidence.Folder `json:"evidence,omitempty"`
 				}{v, run})
 			} else {
@@ -69,7 +70,7 @@ func (a *app) importCommand() *cobra.Command {
 }
 
 // importBundle changes the home only if the bundle is intact.
-func (a *app) importBundle(ctx context.Context, path string, keys keysFlag) (*verification, evidence.Folder, error) {
+func (a *app) importBundle(ctx context.Context, path string, keys keysFlag) (*inquiry.Verification, evidence.Folder, error) {
 	if err := a.home.Create(); err != nil {
 		return nil, "", err
 	}
@@ -82,7 +83,7 @@ func (a *app) importBundle(ctx context.Context, path string, keys keysFlag) (*ve
 	if err != nil {
 		return nil, "", err
 	}
-	v, err := a.check(contents, keys, true)
+	v, err := a.lab().Verify(contents, keys, true)
 	if err != nil || !v.Intact {
 		return v, "", err
 	}
@@ -100,15 +101,15 @@ func (a *app) importBundle(ctx context.Context, path string, keys keysFlag) (*ve
 		return nil, "", fmt.Errorf("import %s: %w", path, err)
 	}
 	run := evidence.Folder(evidence.Folder(a.home.Runs()).Path(v.ID))
-	trusted := slices.AppendSeq(slices.Clone(keys), maps.Keys(a.knownKeys()))
+	trusted := slices.AppendSeq(slices.Clone(keys), maps.Keys(a.lab().KnownKeys()))
 	if err := run.CanTake(contents.Run, trusted); err != nil {
 		return nil, "", fmt.Errorf("import %s: %w", path, err)
 	}
 	take := func() error { return run.Take(contents.Run, trusted) }
-	if v.template == nil {
+	if v.Bundled == nil {
 		return v, run, take()
 	}
-	return v, run, v.template.Adopt(ctx, a.home, take)
+	return v, run, v.Bundled.Adopt(ctx, a.home, take)
 }
 
 // warnOfReplay says now what would keep a run's machine from being restored here.

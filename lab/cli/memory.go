@@ -10,6 +10,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"amberlab/lab/inquiry"
 	"amberlab/monitor/event"
 	"amberlab/replay/evidence"
 	"amberlab/replay/memory"
@@ -104,7 +105,7 @@ func (a *app) readMemory(ctx context.Context, folder evidence.Folder, at evidenc
 
 // unpackMemory returns a nameless file.
 func (a *app) unpackMemory(ctx context.Context, folder evidence.Folder, at evidence.At) (*os.File, evidence.Machine, error) {
-	kept, err := keptMachine(folder, at)
+	kept, err := inquiry.KeptMachine(folder, at)
 	if err == nil {
 		err = folder.Verify()
 	}

@@ -3,48 +3,23 @@ package cli
 import (
 	"bytes"
 	"context"
-	"encoding/json"
 	"fmt"
 	"io"
 	"os"
 	"path/filepath"
 	"strings"
 	"text/tabwriter"
-	"unicode"
-	"unicode/utf16"
 	"unicode/utf8"
 
 	"golang.org/x/term"
 
 	"amberlab/lab/home"
+	"amberlab/lab/inquiry"
 	"amberlab/monitor/event"
 )
 
-// encodeJSON escapes what JSON allows raw but a terminal acts on: C1 controls
-// and bidirectional overrides. The value is the same.
-func encodeJSON(v any, indent string) ([]byte, error) {
-	var raw bytes.Buffer
-	encoder := json.NewEncoder(&raw)
-	encoder.SetEscapeHTML(false)
-	encoder.SetIndent("", indent)
-	if err := encoder.Encode(v); err != nil {
-		return nil, err
-	}
-	safe := make([]byte, 0, raw.Len())
-	for _, r := range strings.TrimSuffix(raw.String(), "\n") {
-		if r == '\n' || unicode.IsGraphic(r) {
-			safe = utf8.AppendRune(safe, r)
-			continue
-		}
-		for _, unit := range utf16.AppendRune(nil, r) {
-			safe = fmt.Appendf(safe, `\u%04x`, unit)
-		}
-	}
-	return safe, nil
-}
-
 func (a *app) printJSON(v any) error {
-	text, err := encodeJSON(v, "  ")
+	text, err := inquiry.EncodeJSON(v, "  ")
 	if err == nil {
 		_, err = fmt.Fprintf(a.stdout, "%s\n", text)
 	}

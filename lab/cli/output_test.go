@@ -1,7 +1,6 @@
 package cli
 
 import (
-	"encoding/json"
 	"strings"
 	"testing"
 )
@@ -19,14 +18,5 @@ func TestEscaperGivesTheSameTextHoweverItIsCut(t *testing.T) {
 		if err := e.Close(); err != nil || out.String() != want {
 			t.Errorf("in writes of %d: got %q, %v", size, out.String(), err)
 		}
-	}
-}
-
-func TestJSONIsSafeForATerminalAndKeepsItsValue(t *testing.T) {
-	const in = "é<\x7f\u009b\u202e\U000e0001"
-	text, err := encodeJSON(in, "")
-	var back string
-	if err != nil || string(text) != `"é<\u007f\u009b\u202e\udb40\udc01"` || json.Unmarshal(text, &back) != nil || back != in {
-		t.Errorf("got %s, %v", text, err)
 	}
 }

@@ -11,20 +11,11 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"amberlab/envd/wire"
+	"amberlab/lab/inquiry"
 	"amberlab/monitor/event"
 	"amberlab/replay/evidence"
 	"amberlab/replay/examine"
-	"amberlab/replay/timeline"
 )
-
-// listedProcess is one entry of `replay ps`.
-type listedProcess struct {
-	*wire.Process
-	Depth int `json:"depth"`
-	timeline.Step
-	Held string `json:"held,omitempty"`
-}
 
 func (a *app) replayPs() *cobra.Command {
 	var (
@@ -51,24 +42,9 @@ func (a *app) replayPs() *cobra.Command {
 			if err != nil {
 				return err
 			}
-			x, err := a.examination(c.Context(), folder, *at, wire.Survey{Processes: true}, *fresh)
+			list, err := a.lab().Processes(c.Context(), folder, *at, *fresh, pids)
 			if err != nil {
 				return err
-			}
-			defer x.Close()
-			if x.Processes == nil {
-				return badInputf("the processes of run %s were withheld (ask for an export that has them)", folder.ID())
-			}
-			trails, err := x.Trails(c.Context(), folder, *at)
-			if err != nil {
-				return err
-			}
-			list, err := listProcesses(x, trails, pids)
-			if err != nil {
-				return err
-			}
-			if a.warnAll(x.ProcessOmissions...); x.NoEnvironment {
-				a.warnAll("the processes' environment was withheld")
 			}
 			switch {
 			case a.json:
@@ -86,26 +62,7 @@ func (a *app) replayPs() *cobra.Command {
 	return a.withJSON(c)
 }
 
-func listProcesses(x *examine.Examination, trails examine.Trails, pids []uint32) ([]listedProcess, error) {
-	list := []listedProcess{}
-	for _, branch := range x.Tree() {
-		p := listedProcess{Process: branch.Process, Depth: branch.Depth}
-		if trail := trails.Processes[p.PID]; trail != nil {
-			p.Step, p.Held = trail.Step, trail.Held
-		}
-		if len(pids) == 0 || slices.Contains(pids, p.PID) {
-			list = append(list, p)
-		}
-	}
-	for _, pid := range pids {
-		if !slices.ContainsFunc(list, func(p listedProcess) bool { return p.PID == pid }) {
-			return nil, badInputf("the workload had no process %d (leave it out to see them all)", pid)
-		}
-	}
-	return list, nil
-}
-
-func (a *app) printProcesses(list []listedProcess, brief, wholeEnv bool) error {
+func (a *app) printProcesses(list []inquiry.Process, brief, wholeEnv bool) error {
 	const columns, deepest = "%7s %-8s %-7s %-9s %s%s\n", 16
 	out := bufio.NewWriter(a.stdout)
 	_, err := fmt.Fprintf(out, columns, "PID", "USER", "STEP", "STATE", "", "COMMAND")

@@ -14,9 +14,7 @@ import (
 
 	"amberlab/envd/client"
 	"amberlab/lab/run"
-	"amberlab/monitor/event"
 	"amberlab/replay/evidence"
-	"amberlab/replay/restore"
 )
 
 // replayMachineCommands are the replay commands that start a machine.
@@ -52,26 +50,9 @@ func (a *app) replayExec() *cobra.Command {
 	return c
 }
 
-// inCopy calls use while a copy of the machine runs, with its workload stopped.
 func (a *app) inCopy(ctx context.Context, folder evidence.Folder, at evidence.At, use func(*client.Client) error) error {
-	if err := a.prepare(ctx, "restoring a machine"); err != nil {
-		return err
-	}
 	surviveClosedPipes()
-	work, err := a.home.NewScratch(ctx, "replay")
-	if err != nil {
-		return err
-	}
-	defer work.Close()
-	machine, err := restore.Frozen(ctx, folder, at, a.origins(ctx), work.Dir, work.Machine())
-	if err != nil {
-		return err
-	}
-	defer machine.Close()
-	if machine.Warning != "" {
-		fmt.Fprintln(a.stderr, "warning:", event.Printable(machine.Warning))
-	}
-	return machine.Explain(use(machine.Envd))
+	return a.lab().InCopy(ctx, folder, at, use)
 }
 
 func (a *app) exec(ctx context.Context, envd *client.Client, command client.Command) error {

@@ -68,7 +68,7 @@ func mayReplace(path string) error {
 
 func (a *app) writeReport(ctx context.Context, in report.Input, fresh bool, output string) error {
 	// The rest of a report is still worth having.
-	if in.Examination, in.Unexamined = a.examination(ctx, in.Run, in.At, wholeSurvey, fresh); in.Unexamined == nil {
+	if in.Examination, in.Unexamined = a.lab().Examination(ctx, in.Run, in.At, wholeSurvey, fresh); in.Unexamined == nil {
 		defer in.Examination.Close()
 	}
 	var page bytes.Buffer

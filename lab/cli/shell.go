@@ -3,7 +3,6 @@
 package cli
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -16,6 +15,7 @@ import (
 	"golang.org/x/term"
 
 	"amberlab/envd/client"
+	"amberlab/lab/inquiry"
 	"amberlab/lab/run"
 	"amberlab/replay/evidence"
 	"amberlab/replay/screen"
@@ -24,7 +24,7 @@ import (
 var errLeft = errors.New("the shell was left")
 
 func (a *app) replayShell() *cobra.Command {
-	command := client.Command{User: "root", Investigator: true}
+	var dir string
 	var at *evidence.At
 	c := &cobra.Command{
 		Use:   "shell RUN [-- COMMAND...]",
@@ -41,16 +41,12 @@ func (a *app) replayShell() *cobra.Command {
 			if err != nil {
 				return err
 			}
-			// The agent may have written the start-up files.
-			if command.Args = args[1:]; len(command.Args) == 0 {
-				command.Args = []string{"bash", "--noprofile", "--norc"}
-			}
-			command.Env = []string{"TERM=" + cmp.Or(os.Getenv("TERM"), "xterm"), `PS1=(replay) \w\$ `}
+			command := inquiry.Shell(args[1:], dir, os.Getenv("TERM"))
 			return a.inCopy(c.Context(), folder, *at, func(envd *client.Client) error { return a.shell(c.Context(), envd, command) })
 		},
 	}
 	at = addAtFlag(c)
-	c.Flags().StringVar(&command.Dir, "cwd", run.Workspace, "the folder to start in")
+	c.Flags().StringVar(&dir, "cwd", run.Workspace, "the folder to start in")
 	return c
 }
 

@@ -8,9 +8,6 @@ import (
 
 	"amberlab/lab/run"
 	"amberlab/monitor/index"
-	"amberlab/replay/evidence"
-	"amberlab/replay/restore"
-	"amberlab/vmm"
 )
 
 // hostCommands are those that need Linux, as do the files that hold them.
@@ -28,19 +25,6 @@ func isBadHostInput(err error) bool {
 	return scenario || sql || refused
 }
 
-// origins finds templates as templateOf does. The VMM is always the home's own.
-func (a *app) origins(ctx context.Context) restore.Templates {
-	return originFunc(func(machine evidence.Machine) (restore.Base, vmm.Snapshot, error) {
-		t, err := a.templateOf(ctx, machine)
-		if err != nil {
-			return restore.Base{}, vmm.Snapshot{}, err
-		}
-		return t.On(a.home)
-	})
-}
-
-type originFunc func(evidence.Machine) (restore.Base, vmm.Snapshot, error)
-
-func (f originFunc) Origin(machine evidence.Machine) (restore.Base, vmm.Snapshot, error) {
-	return f(machine)
+func (a *app) admitCopy(ctx context.Context, purpose string) (done func(), err error) {
+	return func() {}, a.prepare(ctx, purpose)
 }

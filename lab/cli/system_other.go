@@ -4,6 +4,7 @@ package cli
 
 import (
 	"context"
+	"errors"
 
 	"github.com/spf13/cobra"
 )
@@ -30,3 +31,5 @@ func isBadHostInput(error) bool { return false }
 
 // No run can have died here.
 func (*app) reclaim(context.Context) {}
+
+func (*app) admitCopy(context.Context, string) (func(), error) { return nil, errors.ErrUnsupported }

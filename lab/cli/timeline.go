@@ -5,13 +5,11 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"slices"
-	"strconv"
-	"strings"
 
 	"github.com/dustin/go-humanize"
 	"github.com/spf13/cobra"
 
+	"amberlab/lab/inquiry"
 	"amberlab/monitor/event"
 	"amberlab/replay/evidence"
 	"amberlab/replay/timeline"
@@ -42,12 +40,12 @@ func (a *app) replayTimeline() *cobra.Command {
 				f.Kinds = append(f.Kinds, event.Kind(kind))
 			}
 			f.At = *at
-			if err := checkFilter(f); err != nil {
+			if err := inquiry.CheckFilter(f); err != nil {
 				return err
 			}
 			folder, err := a.findRun(c.Context(), args[0])
 			if err == nil {
-				err = checkAround(folder, f.Around)
+				err = inquiry.CheckAround(folder, f.Around)
 			}
 			if err != nil {
 				return err
@@ -71,55 +69,13 @@ func (a *app) replayTimeline() *cobra.Command {
 	return a.withJSON(c)
 }
 
-// maxContext keeps the lines that wait for a finding in bounded memory.
-const maxContext = 10_000
-
-func checkFilter(f timeline.Filter) error {
-	for _, kind := range f.Kinds {
-		if !slices.Contains(event.Kinds, kind) {
-			return badInputf("--kind %q is no kind of event (choose from %s)", kind, strings.Trim(fmt.Sprint(event.Kinds), "[]"))
-		}
-	}
-	switch {
-	case f.Since < 0 || f.Until < 0 || f.Until != 0 && f.Until < f.Since:
-		return badInputf("--since %s and --until %s leave no time (count both from the run's start)", f.Since, f.Until)
-	case f.Context < 0 || f.Context > maxContext:
-		return badInputf("--context %d is out of range (give 0 to %d)", f.Context, maxContext)
-	}
-	return nil
-}
-
-func checkAround(folder evidence.Folder, around string) error {
-	if around == "" {
-		return nil
-	}
-	result, err := folder.Result()
-	if err != nil {
-		return err
-	}
-	if seq, err := strconv.ParseUint(around, 10, 64); err == nil {
-		if seq < 1 || seq > result.Events {
-			return badInputf("run %s has no event %d (give 1 to %d)", result.ID, seq, result.Events)
-		}
-	} else if !slices.ContainsFunc(result.Findings, func(f event.Finding) bool { return f.Rule == around }) {
-		return badInputf("run %s has no finding of %q (`amberlab show` lists its findings)", result.ID, around)
-	}
-	return nil
-}
-
 func (a *app) printTimeline(ctx context.Context, folder evidence.Folder, f timeline.Filter) (err error) {
 	out := bufio.NewWriter(interruptible{ctx, a.stdout})
 	var t timeline.Telling
 	if a.json {
-		list := jsonList{to: out}
-		t, err = timeline.Tell(ctx, folder, f, false, func(l timeline.Line) error {
-			if l.Event == nil {
-				return nil
-			}
-			return list.add(l.Event)
-		})
-		if !errors.Is(err, timeline.ErrNoSuchStep) {
-			list.end()
+		list := inquiry.NewJSONList(out)
+		if err = inquiry.TimelineJSON(ctx, list, folder, f); !errors.Is(err, timeline.ErrNoSuchStep) {
+			err = errors.Join(err, list.End())
 		}
 	} else {
 		t, err = timeline.Write(ctx, out, folder, f)
@@ -136,31 +92,4 @@ func (a *app) printTimeline(ctx context.Context, folder evidence.Folder, f timel
 		fmt.Fprintf(a.stderr, "None of the run's %s events fits.\n", humanize.Comma(int64(t.Events)))
 	}
 	return nil
-}
-
-// jsonList writes one JSON array, without holding it in memory.
-type jsonList struct {
-	to    *bufio.Writer
-	begun bool
-}
-
-func (l *jsonList) add(v any) error {
-	text, err := encodeJSON(v, "")
-	if err != nil {
-		return err
-	}
-	separator := "["
-	if l.begun {
-		separator = ","
-	}
-	l.begun = true
-	_, err = fmt.Fprintf(l.to, "%s\n%s", separator, text)
-	return err
-}
-
-func (l *jsonList) end() {
-	if !l.begun {
-		fmt.Fprint(l.to, "[")
-	}
-	fmt.Fprint(l.to, "\n]\n")
 }

@@ -14,6 +14,7 @@ import (
 	"github.com/dustin/go-humanize/english"
 	"github.com/spf13/cobra"
 
+	"amberlab/lab/inquiry"
 	"amberlab/monitor/event"
 	"amberlab/replay/evidence"
 	"amberlab/replay/triage"
@@ -48,21 +49,15 @@ func (a *app) triageCommand() *cobra.Command {
 				return err
 			}
 			filter.Judged = filter.Judged || len(names) > 0
-			var cases []*triage.Case
 			var failed error
-			for _, run := range runs {
-				one, err := triage.Open(c.Context(), run, filter)
-				if c.Context().Err() != nil {
-					return c.Context().Err()
-				}
-				if err != nil {
-					fmt.Fprintln(a.stderr, event.Printable(fmt.Sprintf("amberlab: read run %s: %v", run.ID(), err)))
-					failed = exitCode(exitFailed)
-				} else if one != nil {
-					cases = append(cases, one)
-				}
+			groups, err := inquiry.Triage(c.Context(), runs, filter, func(err error) {
+				fmt.Fprintln(a.stderr, "amberlab:", event.Printable(err.Error()))
+				failed = exitCode(exitFailed)
+			})
+			if err != nil {
+				return err
 			}
-			return cmp.Or(a.printGroups(triage.Sort(cases), each), failed)
+			return cmp.Or(a.printGroups(groups, each), failed)
 		},
 	}
 	c.Flags().Var(labelsFlag(filter.Labels), "label", "only runs with this label; may be repeated")
@@ -151,7 +146,7 @@ func (a *app) verdictCommand() *cobra.Command {
 				if err != nil {
 					return err
 				}
-				if subjects[run], err = subjectOf(run, v.Rule); err != nil {
+				if subjects[run], err = inquiry.VerdictSubject(run, v.Rule); err != nil {
 					return err
 				}
 			}
@@ -162,21 +157,6 @@ func (a *app) verdictCommand() *cobra.Command {
 	c.Flags().StringVar(&v.Who, "who", "", "the `NAME` of whoever judged (default: your user name)")
 	c.Flags().StringVar(&v.Rule, "rule", "", "judge the findings of this `RULE`, and not the freeze")
 	return a.withJSON(c)
-}
-
-func subjectOf(run evidence.Folder, rule string) (*event.Finding, error) {
-	if !run.Sealed() {
-		return nil, badInputf("run %s has not ended (wait for it, or freeze it)", run.ID())
-	}
-	result, err := run.Result()
-	if err := cmp.Or(err, run.Verify()); err != nil {
-		return nil, err
-	}
-	finding, err := triage.Subject(result, rule)
-	if err != nil {
-		return nil, badInput{err}
-	}
-	return finding, nil
 }
 
 func (a *app) recordVerdicts(subjects map[evidence.Folder]*event.Finding, v triage.Verdict) error {

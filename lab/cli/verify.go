@@ -12,7 +12,7 @@ import (
 	"github.com/dustin/go-humanize/english"
 	"github.com/spf13/cobra"
 
-	"amberlab/lab/template"
+	"amberlab/lab/inquiry"
 	"amberlab/replay/bundle"
 	"amberlab/replay/evidence"
 )
@@ -58,20 +58,6 @@ func (f *keysFlag) addTo(c *cobra.Command) {
 	c.Flags().Var(f, "key", "require that all is signed by this public key, or the one in this file; may be repeated to allow more")
 }
 
-// verification is a report, with what the evidence itself cannot say.
-type verification struct {
-	*evidence.Report
-	// Signer says whose the key is, as far as this home knows.
-	Signer string `json:"signer,omitempty"`
-	// Template is the id of the one in the bundle, if that is intact.
-	Template string `json:"template,omitempty"`
-
-	template *template.Template
-	required keysFlag
-}
-
-func (v *verification) fault(f evidence.Fault) { v.Faults, v.Intact = append(v.Faults, f), false }
-
 func (a *app) verifyCommand() *cobra.Command {
 	var keys keysFlag
 	c := &cobra.Command{
@@ -101,7 +87,7 @@ func (a *app) verifyCommand() *cobra.Command {
 	return a.withJSON(c)
 }
 
-func (a *app) verify(ctx context.Context, name string, keys keysFlag) (*verification, error) {
+func (a *app) verify(ctx context.Context, name string, keys keysFlag) (*inquiry.Verification, error) {
 	where, err := locate(name)
 	var contents bundle.Contents
 	switch {
@@ -123,67 +109,10 @@ func (a *app) verify(ctx context.Context, name string, keys keysFlag) (*verifica
 	if err != nil {
 		return nil, err
 	}
-	return a.check(&contents, keys, where != inFolder)
+	return a.lab().Verify(&contents, keys, where != inFolder)
 }
 
-// check verifies a run and the template beside it. If named, the folder's name
-// is one that people go by, and so must be the run's id.
-func (a *app) check(contents *bundle.Contents, keys keysFlag, named bool) (*verification, error) {
-	report, err := contents.Run.Check(keys...)
-	if err != nil {
-		return nil, err
-	}
-	v := &verification{Report: report, required: keys}
-	if v.Signed {
-		v.Signer = a.signer(v.Key, keys)
-	}
-	if named && v.ID != contents.Run.ID() {
-		v.fault(evidence.Fault{File: evidence.ManifestFile, Problem: evidence.Changed, Detail: "it seals run " + v.ID + ", and not " + contents.Run.ID()})
-	}
-	if contents.Template == "" {
-		return v, nil
-	}
-	machine, err := contents.Run.KeptMachine()
-	if machine != nil {
-		v.template, err = template.Unpacked(contents.Template, *machine)
-	}
-	switch {
-	case err != nil:
-		v.fault(evidence.Fault{File: "template", Problem: evidence.Changed, Detail: strings.ReplaceAll(err.Error(), contents.Template, "template")})
-	case machine == nil:
-		v.fault(evidence.Fault{File: "template", Problem: evidence.Added, Detail: "the run kept no machine"})
-	default:
-		v.Template = machine.TemplateID
-	}
-	return v, nil
-}
-
-// knownKeys names the lab's own key, and those that its home lists.
-func (a *app) knownKeys() map[evidence.PublicKey]string {
-	names := map[evidence.PublicKey]string{}
-	known, _ := os.ReadFile(a.home.KnownKeys()) // mostly there is none
-	for line := range strings.Lines(string(known)) {
-		if words := strings.Fields(line); len(words) > 1 && names[evidence.PublicKey(words[0])] == "" {
-			names[evidence.PublicKey(words[0])] = strings.Join(words[1:], " ")
-		}
-	}
-	if own, err := a.home.PublicKey(); err == nil { // a reviewer has no home
-		names[own] = "this lab"
-	}
-	return names
-}
-
-func (a *app) signer(key evidence.PublicKey, required keysFlag) string {
-	if name := a.knownKeys()[key]; name != "" {
-		return name
-	}
-	if slices.Contains(required, key) {
-		return "a key that you gave"
-	}
-	return "an unknown key"
-}
-
-func (a *app) verificationRows(v *verification) [][]string {
+func (a *app) verificationRows(v *inquiry.Verification) [][]string {
 	rows := [][]string{{"run", v.ID}}
 	add := func(label, format string, args ...any) {
 		rows = append(rows, []string{label, fmt.Sprintf(format, args...)})
@@ -201,7 +130,7 @@ func (a *app) verificationRows(v *verification) [][]string {
 		add("template", "%.12s, as the run was made with", v.Template)
 	}
 	for _, annex := range v.Annexes {
-		add("annex", "%s of %s, signed by %s", annex.Name(), annex.Created.Local().Format(time.DateTime), a.signer(annex.Key, v.required))
+		add("annex", "%s of %s, signed by %s", annex.Name(), annex.Created.Local().Format(time.DateTime), a.lab().Signer(annex.Key, v.Required))
 		if annex.Key != v.Key {
 			add("", "with %s, which did not seal the run", annex.Key)
 		}

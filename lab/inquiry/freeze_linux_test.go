@@ -1,24 +1,21 @@
-//go:build linux
-
-package cli
+package inquiry
 
 import (
 	"errors"
 	"os"
-	"slices"
 	"testing"
 
 	"amberlab/lab/home"
 )
 
 func TestFreezeLastIsTheNewestLiveRun(t *testing.T) {
-	a := &app{home: home.Home(t.TempDir())}
-	if err := errors.Join(a.home.Create(), os.Mkdir(string(a.folderOf("4-ended")), 0o755)); err != nil {
+	l := Lab{Home: home.Home(t.TempDir())}
+	if err := errors.Join(l.Home.Create(), os.Mkdir(string(l.Folder("4-ended")), 0o755)); err != nil {
 		t.Fatal(err)
 	}
 	live := []string{"2-live", "1-live"}
 	for _, id := range live {
-		work, err := a.home.NewWork(t.Context(), id)
+		work, err := l.Home.NewWork(t.Context(), id)
 		if err != nil {
 			t.Fatal(err)
 		}
@@ -33,7 +30,7 @@ func TestFreezeLastIsTheNewestLiveRun(t *testing.T) {
 		{live, "4", "4-ended"},
 		{nil, "last", "4-ended"},
 	} {
-		if got, err := a.pickLive(c.live, c.name); err != nil || !slices.Equal(got, []string{c.want}) {
+		if got, err := l.PickLive(c.live, c.name); err != nil || got != c.want {
 			t.Errorf("%s among %v: got %v, %v, want %s", c.name, c.live, got, err, c.want)
 		}
 	}
