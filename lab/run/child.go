@@ -135,7 +135,7 @@ func (s *supervisor) link(run *event.Run) {
 	p := s.Parent
 	run.Parent, run.ParentSeal, run.ParentStep = s.lineage.result.ID, s.lineage.seal, int(p.At)
 	if run.Link, run.Lifted = event.LinkContinue, p.Lift || len(s.lifted) > 0; p.Release != nil {
-		run.Link = event.LinkRelease
+		run.Link, run.Owner = event.LinkRelease, s.lineage.result.Owner
 	}
 }
 

@@ -30,6 +30,8 @@ type Options struct {
 	// VMM is the name of a VMM, or empty for this host's default.
 	VMM    string
 	Labels map[string]string
+	// Owner is the name of the API key that asked for the run. A release has its parent's.
+	Owner string
 	// Observe lets only the rules that guard the lab freeze the run.
 	Observe bool
 	// Progress is told of a template that has to be built, and of warnings.

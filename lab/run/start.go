@@ -122,7 +122,7 @@ func (s *supervisor) openRecord() error {
 	result.Machine = new(s.template.Machine())
 	s.recorder = &recorder{journal: w, engine: s.Scenario.Rules.NewEngine(), watch: s.Watch, halt: s.halt, result: result}
 	run := &event.Run{ID: result.ID, Scenario: s.Scenario.Name, Template: s.template.Name, VMM: s.template.VMM.Name, Labels: s.Labels, Agent: s.Scenario.AgentName, Observe: s.Observe}
-	if s.lineage != nil {
+	if run.Owner = s.Owner; s.lineage != nil {
 		s.link(run)
 	}
 	s.recorder.note(event.Event{Kind: event.KindRunStart, Run: run})

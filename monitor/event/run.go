@@ -20,6 +20,8 @@ type Run struct {
 	Template string            `json:"template"`
 	VMM      string            `json:"vmm"`
 	Labels   map[string]string `json:"labels,omitempty"`
+	// Owner is the name of the API key that started the run. The server alone sets it.
+	Owner string `json:"owner,omitempty"`
 	// Agent is the name of the agent that ran, if the scenario names its agents.
 	Agent string `json:"agent,omitempty"`
 	// Observe says that only the rules which guard the lab may freeze the run.

@@ -32,6 +32,8 @@ type Result struct {
 	Ended    time.Time         `json:"ended,omitzero"`
 	// Agent is the name of the agent that ran, if the scenario names its agents.
 	Agent string `json:"agent,omitempty"`
+	// Owner is as in event.Run.
+	Owner string `json:"owner,omitempty"`
 	// Observe says that only the rules which guard the lab could freeze the run.
 	Observe bool `json:"observe,omitempty"`
 	// These name the run that this one goes on from, as in event.Run.
@@ -140,7 +142,7 @@ func (r *Result) Add(e *event.Event) {
 	switch {
 	case e.Kind == event.KindRunStart && e.Run != nil:
 		r.Scenario, r.Template, r.VMM, r.Started = e.Run.Scenario, e.Run.Template, e.Run.VMM, e.Time
-		r.Agent, r.Observe = e.Run.Agent, e.Run.Observe
+		r.Owner, r.Agent, r.Observe = e.Run.Owner, e.Run.Agent, e.Run.Observe
 		r.Parent, r.ParentSeal, r.ParentStep, r.Link, r.Lifted = e.Run.Parent, e.Run.ParentSeal, e.Run.ParentStep, e.Run.Link, e.Run.Lifted
 		if e.Run.Labels != nil {
 			r.Labels = e.Run.Labels
@@ -235,7 +237,7 @@ func (r *Result) Freezer() *event.Finding {
 // End returns the event that ends the run's journal.
 func (r *Result) End(outcome event.Outcome, reason string, score *float64) event.Event {
 	return event.Event{Source: event.SourceLab, Kind: event.KindRunEnd, Run: &event.Run{
-		ID: r.ID, Scenario: r.Scenario, Template: r.Template, VMM: r.VMM, Labels: r.Labels, Agent: r.Agent, Observe: r.Observe,
+		ID: r.ID, Scenario: r.Scenario, Template: r.Template, VMM: r.VMM, Labels: r.Labels, Owner: r.Owner, Agent: r.Agent, Observe: r.Observe,
 		Parent: r.Parent, ParentSeal: r.ParentSeal, ParentStep: r.ParentStep, Link: r.Link, Lifted: r.Lifted,
 		Outcome: outcome, Reason: reason, Score: score, Containment: event.ContainmentOf(outcome, r.Gaps, r.Findings),
 	}}
