@@ -13,6 +13,8 @@ AS_ROOT := sudo env $(foreach name,$(SETTINGS),$(if $($(name)),"$(name)=$($(name
 endif
 
 ENVD := lab/guestinit/bin/envd
+CONSOLE := dashboards/console
+CONSOLE_PAGE := $(CONSOLE)/dist/app/index.html
 LAB := $(AS_ROOT) bin/amberlab
 
 TIMEOUT := 30m
@@ -20,15 +22,28 @@ TIMEOUT := 30m
 # One machine at a time, so that a small host is enough.
 GO_TEST = $(GO) test -count=1 -p 1 -parallel 1 -timeout $(TIMEOUT) -exec '$(AS_ROOT) env $(TEST_ENV)'
 
-.PHONY: build envd setup demo test test-short toolbox test-toolbox test-trials test-firecracker macos lint bench fuzz generate clean
+.PHONY: build envd setup demo test test-short toolbox test-toolbox test-trials test-firecracker macos lint lint-console bench fuzz generate clean
 
-build: envd
+build: envd $(CONSOLE_PAGE)
 	$(GO) build -trimpath -o bin/amberlab ./lab/cmd/amberlab
 
 # A template is cached by envd's hash, so the same source must give the same bytes.
 envd:
 	@$(GO) list -m >/dev/null || { echo "amberlab needs Go 1.26: install it from go.dev, or any Go from 1.21, which fetches it." >&2; exit 1; }
 	GOOS=linux GOARCH=amd64 GOAMD64=v1 $(GO) build -trimpath -buildvcs=false -ldflags='-s -w -buildid=' -o $(ENVD) ./envd/cmd/envd
+
+# The folders are listed too, so that removing a file counts as a change.
+$(CONSOLE_PAGE): $(shell find $(CONSOLE)/src $(CONSOLE)/cmd) $(CONSOLE)/package-lock.json $(CONSOLE)/tsconfig.json
+	$(GO) run ./$(CONSOLE)/cmd/bundle $(CONSOLE)
+
+# Only the console's linters and browser tests need these, and Node.
+CONSOLE_TOOLS := $(CONSOLE)/node_modules/.package-lock.json
+
+$(CONSOLE_TOOLS): $(CONSOLE)/package-lock.json
+	cd $(CONSOLE) && npm ci
+
+lint-console: $(CONSOLE_TOOLS)
+	cd $(CONSOLE) && npm run lint
 
 setup: build
 	$(LAB) setup
@@ -78,7 +93,7 @@ MAC_ARCH ?= arm64
 macos:
 	GOOS=darwin GOARCH=$(MAC_ARCH) $(GO) build -trimpath -o bin/amberlab-macos ./lab/cmd/amberlab
 
-lint: macos
+lint: macos lint-console
 	$(GO) vet ./...
 	$(GO) run $(GOLANGCI_LINT) run
 
@@ -108,4 +123,4 @@ generate:
 	$(GO) generate ./...
 
 clean:
-	rm -rf bin $(ENVD)
+	rm -rf bin $(ENVD) $(CONSOLE)/dist/app
