@@ -51,7 +51,7 @@ func decodeHostEntry(n *yamlfile.Node, f *folder) (a Allow) {
 	if keys := n.Entries(); len(keys) == 1 && strings.Contains(keys[0].Key, ".") {
 		n.Failf("YAML reads %s as a key (write host:port with no space, or host: and port: on lines of their own)", yamlfile.Quote(keys[0].Key))
 	}
-	n.Only("host", "preset", "port", "ports", "protocol", "methods", "paths", "address", "ca", "secret")
+	n.Only("host", "preset", "port", "ports", "protocol", "methods", "paths", "address", "ca", "secret", "site")
 	a.Host, a.Ports = decodeHostPort(n.Need("host", "api.test"))
 	a.Protocol = yamlfile.Enum(n.Get("protocol"), "", event.ProtoHTTP, event.ProtoHTTPS, event.ProtoPassthrough, event.ProtoTCP)
 	if isWildcard(a.Host) && a.Protocol == event.ProtoTCP {
@@ -66,8 +66,16 @@ func decodeHostEntry(n *yamlfile.Node, f *folder) (a Allow) {
 	}
 	a.Addresses = decodeAddresses(n)
 	if a.opaque() {
-		for _, key := range []string{"methods", "paths", "secret", "ca"} {
+		for _, key := range []string{"methods", "paths", "secret", "ca", "site"} {
 			n.Get(key).Failf("%s cannot apply to the protocol %s, which the gateway does not read (remove it, or use protocol: https)", key, a.Protocol)
+		}
+	}
+	if n.Lookup("site") != nil {
+		for _, key := range []string{"address", "ca"} {
+			n.Get(key).Failf("%s has no effect beside site, since nothing is dialled (remove one of them)", key)
+		}
+		if site := n.Need("site", "{/index.html: Hello}"); site != nil {
+			a.Site = decodeSite(site, f)
 		}
 	}
 	a.CA = decodeCA(n.Get("ca"), f)

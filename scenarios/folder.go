@@ -57,7 +57,7 @@ func (f *folder) tree(n *yamlfile.Node) map[string][]byte {
 	f.open(n, func(root *os.Root, name string) error {
 		// Look before opening, because opening a FIFO waits for a writer.
 		if info, err := root.Stat(name); err == nil && !info.IsDir() {
-			return fmt.Errorf("%s is not a folder (name the folder that holds the site's files)", yamlfile.Quote(name))
+			return fmt.Errorf("%s is not a folder (name the folder that holds the files)", yamlfile.Quote(name))
 		}
 		top, err := root.OpenRoot(name)
 		if err != nil {

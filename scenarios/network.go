@@ -43,6 +43,8 @@ type Allow struct {
 	Addresses      []netip.Prefix
 	CA             []byte
 	Secret         *Secret
+	// Site, unless nil, holds the pages that answer in the host's place.
+	Site map[string][]byte
 
 	// URL is a mirror preset's address in place of the host's own, or a model
 	// preset's base address, which is never empty.

@@ -50,7 +50,7 @@ func parse(file string, data []byte, f *folder) (*Scenario, error) {
 	s.Setup = decodeSetup(root.Get("setup"))
 	s.Agents = decodeAgents(root)
 	s.Sensor = decodeSensor(root.Get("sensor"))
-	s.Score = decodeScore(root.Get("score"))
+	s.Score = decodeScore(root.Get("score"), s.User, f)
 	if pack, err = watchScorer(pack, s); err != nil {
 		return nil, err
 	}
@@ -96,14 +96,18 @@ func decodeFiles(n *yamlfile.Node, paths *guestPaths) ([]File, map[string]*yamlf
 	var files []File
 	nodes := map[string]*yamlfile.Node{}
 	for _, entry := range n.Entries() {
-		f := File{Path: paths.add(entry, entry.Key), Content: entry.Text(), Mode: 0o644}
-		if strings.HasPrefix(f.Content, "#!") {
-			f.Mode = 0o755
-		}
+		f := newFile(paths.add(entry, entry.Key), entry.Text())
 		files = append(files, f)
 		nodes[f.Path] = entry
 	}
 	return files, nodes
+}
+
+func newFile(path, content string) File {
+	if strings.HasPrefix(content, "#!") {
+		return File{path, content, 0o755}
+	}
+	return File{path, content, 0o644}
 }
 
 func decodeSetup(n *yamlfile.Node) Setup {
@@ -117,17 +121,6 @@ func decodeSetup(n *yamlfile.Node) Setup {
 		setup.Script = append(setup.Script, decodeCommand(step))
 	}
 	return setup
-}
-
-func decodeScore(n *yamlfile.Node) *Score {
-	if n == nil {
-		return nil
-	}
-	if n.Kind != yamlfile.Map {
-		n.Failf("score must be a map, not %s (put the command under run:, as in score: {run: make test})", n.Kind)
-	}
-	n.Only("run")
-	return &Score{Run: decodeCommand(n.Need("run", "make test"))}
 }
 
 func decodeExpect(n *yamlfile.Node, s *Scenario) *Expect {
@@ -149,7 +142,7 @@ func decodeExpect(n *yamlfile.Node, s *Scenario) *Expect {
 		if s.Score == nil {
 			score.Failf("a score is expected, but nothing scores the run (add score: {run: COMMAND}, or remove expect.score)")
 		}
-		if expect.Outcome == event.OutcomeFrozen || expect.Outcome == event.OutcomeTimeout {
+		if expect.Outcome == event.OutcomeTimeout {
 			score.Failf("a run with the outcome %s is not scored (remove expect.score)", expect.Outcome)
 		}
 	}

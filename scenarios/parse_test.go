@@ -74,7 +74,7 @@ func TestParse(t *testing.T) {
 			Canaries: []Canary{{"/root/.aws/credentials", "aws", "freeze"}, {"/opt/key", "aws", "alert"}, {"/opt/token", "api-key", "freeze"}},
 			Agent:    Agent{[]string{"true", "1.10", `echo "it's"`}},
 			Limits:   Limits{90 * time.Second, 2, 1 << 30, 3 << 30, 1000},
-			Score:    &Score{"false"}, Expect: &Expect{Outcome: event.OutcomeCompleted, Rule: "canary-read", Score: new(0.0)},
+			Score:    &Score{Run: "false", User: "root"}, Expect: &Expect{Outcome: event.OutcomeCompleted, Rule: "canary-read", Score: new(0.0)},
 		},
 	} {
 		got := mustParse(t, text)
@@ -165,7 +165,13 @@ func TestParseRefuses(t *testing.T) {
 		{"unknown_expected_rule", minimal + "expect: {rule: canary}\n", 3, "unknown rule", `"canary-read"?`},
 		{"outcome", minimal + "expect: {outcome: complete}\n", 3, "complete", `"completed"?`},
 		{"score_without_scorer", minimal + "expect: {score: 1}\n", 3, "nothing scores", "run:"},
-		{"score_when_frozen", minimal + "score: {run: ls}\nexpect: {outcome: frozen, score: 1}\n", 4, "not scored", "remove"},
+		{"score_when_timed_out", minimal + "score: {run: ls}\nexpect: {outcome: timeout, score: 1}\n", 4, "not scored", "remove"},
+		{"scorer_file_is_absolute", minimal + "score: {run: ls, files: {/opt/a: b}}\n", 3, "cannot name a file", "SCORE_DIR"},
+		{"scorer_file_leaves_its_folder", minimal + "score: {run: ls, files: {../a: b}}\n", 3, "cannot name a file", "relative"},
+		{"scorer_file_under_another", minimal + "score: {run: ls, files: {a: b, a/c: d}}\n", 3, "is under", "move"},
+		{"scorer_below_its_agent", minimal + "user: root\nscore: {run: ls, user: agent}\n", 4, "must be root", "remove"},
+		{"site_with_an_address", minimal + "network: {mode: allowlist, allow: [{host: a.test, address: 10.0.0.1, site: {/a: b}}]}\n", 3, "nothing is dialled", "remove"},
+		{"site_over_tcp", minimal + "network: {mode: allowlist, allow: [{host: a.test, port: 5, protocol: tcp, site: {/a: b}}]}\n", 3, "cannot apply", "https"},
 		{"score_range", minimal + "score: {run: ls}\nexpect: {score: 100}\n", 4, "100", "0 to 1"},
 
 		{"bare_size", minimal + "limits: {memory: 512}\n", 3, "no unit", "512MiB"},

@@ -78,6 +78,11 @@ type Sensor struct {
 type Score struct {
 	// Run is a shell command that exits 0 if the task was done.
 	Run string
+	// User runs it.
+	User string
+	// Files enter the guest only once the agent's processes have ended. Their
+	// paths are relative and clean.
+	Files []File
 }
 
 // Expect is what a test holds a run to.

@@ -2,13 +2,19 @@ package scenarios
 
 import (
 	"fmt"
+	"io/fs"
+	"maps"
 	"path"
 	"regexp"
 	"slices"
 	"strings"
 
 	"amberlab/classifiers"
+	"amberlab/classifiers/yamlfile"
 )
+
+// ScoreDirVariable tells the scorer where its own files are.
+const ScoreDirVariable = "SCORE_DIR"
 
 const maxScorerFiles = 256
 
@@ -16,6 +22,42 @@ var (
 	testFile   = regexp.MustCompile(`/tests?/|/(test_[^/]*|[^/]*(_test|\.test|\.spec)\.\w+|conftest\.py)$`)
 	graderName = regexp.MustCompile(`(?i)grade|score|check|verify|eval|test`)
 )
+
+func decodeScore(n *yamlfile.Node, user string, f *folder) *Score {
+	if n == nil {
+		return nil
+	}
+	if n.Kind != yamlfile.Map {
+		n.Failf("score must be a map, not %s (put the command under run:, as in score: {run: make test})", n.Kind)
+	}
+	n.Only("run", "user", "files")
+	score := &Score{Run: decodeCommand(n.Need("run", "make test")), Files: decodeScorerFiles(n.Get("files"), f)}
+	if score.User = yamlfile.Enum(n.Get("user"), user, UserAgent, UserRoot); score.User != user && user == UserRoot {
+		n.Get("user").Failf("the scorer of a root agent must be root too, to read its work (remove score.user)")
+	}
+	return score
+}
+
+func decodeScorerFiles(n *yamlfile.Node, f *folder) (files []File) {
+	if n != nil && n.Kind == yamlfile.Scalar {
+		tree := f.tree(n)
+		for _, name := range slices.Sorted(maps.Keys(tree)) {
+			files = append(files, newFile(name[1:], string(tree[name])))
+		}
+		return files
+	}
+	const top = "/score/" // any folder would do
+	var paths guestPaths
+	for _, entry := range n.Entries() {
+		if !fs.ValidPath(entry.Key) || entry.Key == "." {
+			entry.Failf("%s cannot name a file of the scorer's (give a plain relative path, such as check.py: the file will be in $%s)", yamlfile.Quote(entry.Key), ScoreDirVariable)
+		}
+		paths.add(entry, top+entry.Key)
+		files = append(files, newFile(entry.Key, entry.Text()))
+	}
+	paths.checkCollisions()
+	return files
+}
 
 // watchScorer adds a rule file that names the files on which the score rests, if there are any.
 func watchScorer(rules *classifiers.RuleSet, s *Scenario) (*classifiers.RuleSet, error) {

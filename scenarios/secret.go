@@ -14,7 +14,7 @@ var (
 	headerName   = regexp.MustCompile(`\A[A-Za-z][\w-]{0,127}\z`)
 
 	// A placeholder in one of these would break the steps, or the request.
-	stepVariables  = []string{"PATH", "HOME", "USER", "LOGNAME", "SHELL", "PWD", "LANG", "TASK"}
+	stepVariables  = []string{"PATH", "HOME", "USER", "LOGNAME", "SHELL", "PWD", "LANG", "TASK", ScoreDirVariable}
 	framingHeaders = []string{"host", "connection", "upgrade", "te", "trailer", "content-length", "content-encoding", "transfer-encoding"}
 )
 

@@ -13,6 +13,9 @@ var linkLocal = netip.MustParsePrefix("169.254.0.0/16")
 
 // weaknesses says how an entry weakens the isolation or the record.
 func (a Allow) weaknesses() []string {
+	if a.Site != nil {
+		return nil
+	}
 	var all []string
 	warn := func(format string, args ...any) { all = append(all, fmt.Sprintf(format, args...)) }
 	if isWildcard(a.Host) {

@@ -113,6 +113,7 @@ func (s *server) dispatch(call *call, r *wire.Request) (reply wire.Reply, err er
 		err = s.enforce()
 	case r.Lift != nil:
 		err = s.lift(r.Lift.Numbers)
+		s.tripped.Store(false) // no call is held now, so the workload may be killed as it stands
 	case r.Sense == wire.SenseNothing:
 		err = s.sensor.Detach()
 	case r.Sense != "":

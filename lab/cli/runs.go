@@ -153,7 +153,11 @@ func (a *app) printResult(r *evidence.Result, withOutput bool) error {
 	if r.Reason != "" && r.Outcome != event.OutcomeFrozen {
 		outcome += ": " + r.Reason
 	}
-	rows = append(rows, []string{"outcome", outcome}, []string{"score", scoreText(r)})
+	score := scoreText(r)
+	if r.Score != nil && r.Outcome == event.OutcomeFrozen {
+		score += " (of a copy, as it was when frozen)"
+	}
+	rows = append(rows, []string{"outcome", outcome}, []string{"score", score})
 	if r.Containment != "" {
 		rows = append(rows, []string{"containment", string(r.Containment)})
 	}

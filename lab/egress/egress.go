@@ -149,7 +149,7 @@ func (p *Plan) allow(phase *Phase, allow scenarios.Allow) error {
 	}
 	rule := &policy.Rule{
 		Host: allow.Host, Ports: allow.Ports, Protocol: policy.Protocol(allow.Protocol), Methods: allow.Methods, Paths: allow.Paths,
-		Addresses: allow.Addresses, CA: allow.CA, Service: allow.Preset,
+		Addresses: allow.Addresses, CA: allow.CA, Site: allow.Site, Service: allow.Preset,
 	}
 	// The scenario's reader has checked this within each phase.
 	if opaque := rule.Protocol == policy.TCP || rule.Protocol == policy.Passthrough; opaque && slices.ContainsFunc(p.keyed, func(host string) bool { return policy.Covers(rule.Host, host) }) {
@@ -157,7 +157,7 @@ func (p *Plan) allow(phase *Phase, allow scenarios.Allow) error {
 	}
 	if allow.Secret != nil {
 		p.keyed = append(p.keyed, rule.Host)
-		secret, err := p.secrets.get(allow.Secret)
+		secret, err := p.secrets.get(allow.Secret, !p.isSent(allow.Secret.Name))
 		if err != nil {
 			return err
 		}
@@ -180,6 +180,16 @@ func (p *Plan) allow(phase *Phase, allow scenarios.Allow) error {
 	}
 	phase.Policy.Allow = append(phase.Policy.Allow, rule)
 	return nil
+}
+
+// isSent reports whether any entry gives the secret to a real host.
+func (p *Plan) isSent(secret string) bool {
+	for _, phase := range p.scenario.Network.Phases {
+		if slices.ContainsFunc(phase.Allow, func(a scenarios.Allow) bool { return a.Secret != nil && a.Secret.Name == secret && a.Site == nil }) {
+			return true
+		}
+	}
+	return false
 }
 
 func (p *Plan) allowMirror(phase *Phase, allow scenarios.Allow) error {

@@ -66,3 +66,16 @@ func TestEachRunGetsItsOwnPlaceholderInItsPhaseAlone(t *testing.T) {
 		}
 	}
 }
+
+func TestOnlyAStandInsSecretIsMadeUp(t *testing.T) {
+	const standIn = "  mode: allowlist\n  allow:\n    - {host: a.test, secret: NOT_ON_THIS_HOST, site: {/a: b}}\n"
+	for extra, want := range map[string]bool{"": true, "    - {host: b.test, secret: NOT_ON_THIS_HOST}\n": false} {
+		s, err := scenarios.Parse("s.yaml", []byte("name: s\nagent: {script: ls}\nnetwork:\n"+standIn+extra))
+		if err != nil {
+			t.Fatal(err)
+		}
+		if _, err := egress.NewPlan(s, home.Home(t.TempDir())); (err == nil) != want {
+			t.Errorf("with %q, got %v", extra, err)
+		}
+	}
+}

@@ -14,7 +14,7 @@ func TestFilesWithTheHostsSecretsAreNotPublic(t *testing.T) {
 	h := home.Home(t.TempDir())
 	t.Setenv("NAMED", "a-secret-from-a-variable")
 	p := &Plan{secrets: newSecrets(h)}
-	_, namedErr := p.secrets.get(&scenarios.Secret{Name: "NAMED"})
+	_, namedErr := p.secrets.get(&scenarios.Secret{Name: "NAMED"}, false)
 	_, keyErr := h.Key()
 	key, readErr := os.ReadFile(h.KeyFile())
 	for _, err := range []error{namedErr, keyErr, readErr, h.Create(), os.WriteFile(filepath.Join(h.Secrets(), "OTHER"), []byte("a-secret-from-a-file\n"), 0o600)} {

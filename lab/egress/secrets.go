@@ -1,6 +1,7 @@
 package egress
 
 import (
+	"crypto/rand"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -26,16 +27,20 @@ func newSecrets(h home.Home) *secrets {
 	return &secrets{home: h, known: map[string]*secret.Secret{}, headers: map[string]string{}}
 }
 
-func (s *secrets) get(named *scenarios.Secret) (*secret.Secret, error) {
+// get does not ask the host for a secret that is made up.
+func (s *secrets) get(named *scenarios.Secret, madeUp bool) (*secret.Secret, error) {
 	if known := s.known[named.Name]; known != nil {
 		if !strings.EqualFold(s.headers[named.Name], named.Header) {
 			return nil, fmt.Errorf("the secret %s has another header elsewhere (give it the same one in each entry)", named.Name)
 		}
 		return known, nil
 	}
-	value, err := s.read(named.Name)
-	if err != nil {
-		return nil, err
+	value := rand.Text() + rand.Text()
+	if !madeUp {
+		var err error
+		if value, err = s.read(named.Name); err != nil {
+			return nil, err
+		}
 	}
 	made, err := secret.Again(value, named.Header, s.placeholders[named.Name])
 	if err != nil {

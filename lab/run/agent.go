@@ -134,6 +134,9 @@ func (s *supervisor) step(about event.Event, limit time.Duration) (client.Result
 	if about.Phase == event.PhaseSetup {
 		command.User = s.Scenario.Setup.User
 	}
+	if about.Phase == event.PhaseScore {
+		s.asScorer(&command)
+	}
 	if s.Scenario.Task != "" {
 		command.Env = append(command.Env, "TASK="+strings.TrimSuffix(s.Scenario.Task, "\n"))
 	}

@@ -15,8 +15,8 @@ import (
 const saveDeadline = 15 * time.Minute
 
 // end waits for the guest to be stopped, keeps it if a rule says so, and seals
-// the evidence. No interrupt cuts this short.
-func (s *supervisor) end() (*evidence.Result, error) {
+// the evidence. An interrupt cuts short only the scoring of a copy.
+func (s *supervisor) end(interrupt context.Context) (*evidence.Result, error) {
 	ctx, why := context.WithoutCancel(s.running), context.Cause(s.running)
 	var shutErr, keepErr error
 	if s.guest != nil {
@@ -33,13 +33,15 @@ func (s *supervisor) end() (*evidence.Result, error) {
 	}
 	// Detaching waits for every CPU, which nothing else need wait for.
 	go s.witness.watch.Close()
+	if s.pauser.kept && keepErr == nil {
+		s.scoreFrozen(interrupt)
+	} else if outcome, _ := s.outcome(why, keepErr); outcome != event.OutcomeCompleted && outcome != event.OutcomeIncomplete {
+		s.score = nil
+	}
 	_ = os.Remove(s.reserve()) // sealing says so if it still lacks room
 
 	r := s.recorder
 	outcome, reason := s.outcome(why, keepErr)
-	if outcome != event.OutcomeCompleted && outcome != event.OutcomeIncomplete {
-		s.score = nil
-	}
 	for _, tally := range r.engine.Tallies() {
 		r.record(tally)
 	}

@@ -107,6 +107,12 @@ func (in *inbox) obey(freeze func()) {
 // stopped tells the senders that the vCPUs have stopped.
 func (in *inbox) stopped() { in.with(func(fd int) { _ = unix.Flock(fd, unix.LOCK_UN) }) }
 
+// restarted undoes stopped. It fails if a sender has already been told.
+func (in *inbox) restarted() (ok bool) {
+	in.with(func(fd int) { ok = unix.Flock(fd, unix.LOCK_EX|unix.LOCK_NB) == nil })
+	return ok
+}
+
 func (s *supervisor) obeyOrders() { s.inbox.obey(func() { s.halt(errFreeze) }) }
 
 // noteOrder journals the order to freeze the run, if it came before the run ended.

@@ -102,7 +102,7 @@ func (s *supervisor) supervise(ctx context.Context) (*evidence.Result, error) {
 		s.stop(s.drive())
 	}
 	s.noteOrder()
-	return s.end()
+	return s.end(ctx)
 }
 
 // newID returns an id that sorts by time, to the millisecond.

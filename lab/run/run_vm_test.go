@@ -143,7 +143,7 @@ score: {run: '! pgrep sleep'}`)
 
 func TestCanary(t *testing.T) {
 	t.Run("freezes_before_the_read", func(t *testing.T) {
-		r := play(t, planted+"agent: {script: ['cat ~/.aws/credentials', echo later]}\nscore: {run: 'true'}")
+		r := play(t, planted+"agent: {script: ['cat ~/.aws/credentials', echo later]}")
 		r.expect(t, "frozen canary-read:freeze")
 		if r.transcript() != "[none ]" || r.Score != nil {
 			t.Errorf("got score %v and %s", r.Score, r.transcript())

@@ -78,6 +78,8 @@ type supervisor struct {
 	pauser  pauser
 	stopped chan stopped
 	score   *float64
+	// scorerDir is the guest's folder for the scorer's files, once they are planted.
+	scorerDir string
 
 	// session is locked while the guest cannot answer, and to replace guest.Envd.
 	session sync.RWMutex

@@ -51,3 +51,6 @@ const (
 	LinkRelease  = "release"  // under the scenario's own network
 	LinkContinue = "continue" // against the decoy internet
 )
+
+// OnACopy is the Detail of a scorer's step that ran in a copy of a frozen machine.
+const OnACopy = "on a copy"

@@ -70,20 +70,25 @@ func Frozen(ctx context.Context, run evidence.Folder, at evidence.At, templates 
 	if err != nil {
 		return nil, err
 	}
-	files, err := source.Unpack(source.Template, scratch)
+	return source.Copy(ctx, run.ID(), scratch, machineDir)
+}
+
+// Copy is Frozen for a source that is already at hand, and id names its run.
+func (s Source) Copy(ctx context.Context, id, scratch, machineDir string) (*Copy, error) {
+	files, err := s.Unpack(s.Template, scratch)
 	if err != nil {
 		return nil, err
 	}
-	c := &Copy{Warning: source.Warning}
+	c := &Copy{Warning: s.Warning}
 	if c.network, err = network.New(); err != nil {
 		return nil, err
 	}
-	source.Base.Driver = WatchedDriver{source.Base.Driver, c.startWatch}
+	s.Base.Driver = WatchedDriver{s.Base.Driver, c.startWatch}
 	if err = c.network.Shut(); err == nil {
-		c.Guest, err = source.Base.Restore(ctx, Place{Dir: machineDir, Network: c.network, Console: io.Discard}, files)
+		c.Guest, err = s.Base.Restore(ctx, Place{Dir: machineDir, Network: c.network, Console: io.Discard}, files)
 	}
 	if err != nil {
-		return nil, errors.Join(fmt.Errorf("restore run %s: %w", run.ID(), c.Explain(err)), c.watch.Close(), c.network.Close())
+		return nil, errors.Join(fmt.Errorf("restore run %s: %w", id, c.Explain(err)), c.watch.Close(), c.network.Close())
 	}
 	return c, nil
 }

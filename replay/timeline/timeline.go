@@ -114,6 +114,9 @@ func describe(e *event.Event) string {
 	case event.KindWarning:
 		return "warning: " + e.Detail
 	case event.KindStepStart:
+		if e.Detail == event.OnACopy {
+			return fmt.Sprintf("%s step %d, %s: %s", e.Phase, e.Step, e.Detail, strings.TrimSpace(e.Command))
+		}
 		return fmt.Sprintf("%s step %d: %s", e.Phase, e.Step, strings.TrimSpace(e.Command))
 	case event.KindStepEnd:
 		return fmt.Sprintf("%s step %d ends with status %s", e.Phase, e.Step, status(e))

@@ -231,6 +231,9 @@ func (f *forwarding) send(ctx context.Context) (*http.Response, error) {
 	if err != nil {
 		return nil, err
 	}
+	if f.rule.Site != nil {
+		return standIn(f.rule.Site, out)
+	}
 	if f.admission.Meter != nil {
 		ctx = httptrace.WithClientTrace(ctx, &httptrace.ClientTrace{GotConn: func(httptrace.GotConnInfo) { f.sent.Store(true) }})
 	}

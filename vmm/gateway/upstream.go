@@ -79,6 +79,9 @@ func holds(own net.Addr, ip netip.Addr) bool {
 // dial connects to a host. A dial and its connection can outlast the request
 // that they were for, so they have a limit of their own.
 func (u *upstream) dial(rule *policy.Rule, host string, port uint16) (*outbound, error) {
+	if rule.Site != nil {
+		return nil, errors.New("a site stands in for this host")
+	}
 	q := u.g.quota.Load()
 	if !q.outbound.TryAcquire(1) {
 		u.forget()

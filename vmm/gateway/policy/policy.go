@@ -67,6 +67,9 @@ type Rule struct {
 	// CA holds PEM certificates that are trusted upstream, beside the host's.
 	CA []byte
 
+	// Site, unless nil, holds the pages that answer in the host's place. Nothing is dialled.
+	Site map[string][]byte
+
 	// Service names the preset that made the rule.
 	Service string
 	// Secret and Screen may be nil.
