@@ -6,6 +6,7 @@
 package cli
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -18,8 +19,10 @@ import (
 
 	"amberlab/lab/home"
 	"amberlab/lab/inquiry"
+	"amberlab/lab/remote"
 	"amberlab/monitor/event"
 	"amberlab/replay/evidence"
+	"amberlab/replay/triage"
 )
 
 // The exit codes that are not a run's outcome.
@@ -49,6 +52,12 @@ type app struct {
 	bundles bundles
 	// opened holds the runs that findRun has given.
 	opened []evidence.Folder
+	// elsewhere says that a server is named, so that the home's runs are not to be used.
+	elsewhere bool
+	// remote is that server, for a command that can use it.
+	remote *remote.Client
+	// verdicts are those of a run that the server has.
+	verdicts []triage.Verdict
 }
 
 // Main runs the command and returns its exit code.
@@ -97,7 +106,7 @@ func isBadInput(err error) bool {
 	_, marked := errors.AsType[badInput](err)
 	_, mistake := errors.AsType[inquiry.Mistake](err)
 	_, untimely := errors.AsType[inquiry.Untimely](err)
-	return marked || mistake || untimely || errors.Is(err, evidence.ErrNoSuchRun) || errors.Is(err, evidence.ErrNotKept) || isBadHostInput(err)
+	return marked || mistake || untimely || errors.Is(err, evidence.ErrNoSuchRun) || errors.Is(err, evidence.ErrNotKept) || isBadHostInput(err) || isBadRemoteInput(err)
 }
 
 func (a *app) root() *cobra.Command {
@@ -107,17 +116,18 @@ func (a *app) root() *cobra.Command {
 		Short: "Run model evaluations in a contained VM that is frozen when it crosses a line",
 		Long: "amberlab runs a model evaluation in a microVM with no way out, freezes it the moment\n" +
 			"it crosses a line, and keeps the frozen machine as evidence. Start with `amberlab setup`.\n\n" +
-			"State lives in $" + home.Variable + ", by default " + home.Default + ".",
+			"State lives in $" + home.Variable + ", by default " + home.Default + ". To work through `amberlab serve`\n" +
+			"instead, with no root, set $" + remote.URLVariable + " and $" + remote.KeyVariable + ".",
 		SilenceErrors: true, SilenceUsage: true,
-		PersistentPreRunE: func(*cobra.Command, []string) (err error) {
+		PersistentPreRunE: func(c *cobra.Command, _ []string) (err error) {
 			a.parsed = true
 			a.home, err = home.FromEnvironment()
-			return err
+			return cmp.Or(err, a.connect(c))
 		},
 	}
 	root.AddCommand(a.hostCommands()...)
 	root.AddCommand(a.runsCommand(), a.showCommand(), a.rulesCommand(), a.replayCommand())
-	root.AddCommand(a.triageCommand(), a.reportCommand(), a.verifyCommand(), a.exportCommand(), a.keyCommand(), a.alertsCommand())
+	root.AddCommand(a.triageCommand(), a.reportCommand(), a.verifyCommand(), a.exportCommand(), a.keyCommand(), a.alertsCommand(), a.whoamiCommand())
 	a.bundles.addFlag(root)
 	return root
 }
@@ -127,10 +137,13 @@ func (a *app) replayCommand() *cobra.Command {
 		append(a.forensicCommands(), a.replayMachineCommands()...)...)
 }
 
+// isGroup is the annotation of a group.
+const isGroup = "group"
+
 // group is a command that only holds others.
 func group(use, short string, commands ...*cobra.Command) *cobra.Command {
 	c := &cobra.Command{
-		Use: use, Short: short,
+		Use: use, Short: short, Annotations: map[string]string{isGroup: "yes"},
 		// Without these, cobra would answer a misspelt command with help and success.
 		Args: cobra.NoArgs,
 		RunE: func(c *cobra.Command, _ []string) error { return c.Help() },

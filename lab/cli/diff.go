@@ -49,6 +49,9 @@ func (a *app) replayDiff() *cobra.Command {
 				return err
 			}
 			o.between, o.full = c.Flags().Changed("from"), o.full || len(args) > 1
+			if a.served(args[0]) {
+				return a.diffThere(c, args, o)
+			}
 			folder, err := a.findRun(c.Context(), args[0])
 			if err == nil {
 				err = keepOut(folder, o.extract)
@@ -106,7 +109,7 @@ func (a *app) diff(ctx context.Context, folder evidence.Folder, request wire.Sur
 	if a.json {
 		err = x.WriteJSON(interruptible{ctx, a.stdout}, !o.list)
 	} else {
-		err = a.printChanges(ctx, x.Examination, x.Acts, o)
+		err = a.printChanges(ctx, x.Examination, x.Acts.Author, x.Hunks, o)
 	}
 	a.warnAll(x.Warnings()...)
 	if err != nil || o.extract == "" {
@@ -126,7 +129,7 @@ func (a *app) diff(ctx context.Context, folder evidence.Folder, request wire.Sur
 	return err
 }
 
-func (a *app) printChanges(ctx context.Context, x *examine.Examination, trails examine.Trails, o diffOptions) error {
+func (a *app) printChanges(ctx context.Context, x *examine.Examination, author, hunksOf func(*wire.Change) string, o diffOptions) error {
 	if len(x.Changes) == 0 {
 		fmt.Fprintln(a.stderr, "No file differs.")
 		return nil
@@ -137,7 +140,7 @@ func (a *app) printChanges(ctx context.Context, x *examine.Examination, trails e
 	for _, byLab := range []bool{true, false} {
 		for i := range x.Changes {
 			if c := &x.Changes[i]; c.ByLab == byLab {
-				fmt.Fprintf(out, columns, examine.Verb(c), event.Printable(trails.Author(c)), event.Printable(c.Path+"  ("+examine.Describe(c)+")"))
+				fmt.Fprintf(out, columns, examine.Verb(c), event.Printable(author(c)), event.Printable(c.Path+"  ("+examine.Describe(c)+")"))
 			}
 		}
 	}
@@ -146,7 +149,7 @@ func (a *app) printChanges(ctx context.Context, x *examine.Examination, trails e
 		if o.list || ctx.Err() != nil {
 			break
 		}
-		hunks, more := x.Hunks(c), 0
+		hunks, more := hunksOf(c), 0
 		if hunks == "" {
 			continue
 		}

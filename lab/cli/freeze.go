@@ -1,38 +1,15 @@
-//go:build linux
-
 package cli
 
 import (
-	"cmp"
-	"context"
 	"errors"
 	"fmt"
-	"os"
-	"os/user"
-	"strconv"
 	"strings"
-	"unicode/utf8"
 
 	"github.com/spf13/cobra"
 
-	"amberlab/lab/host"
 	"amberlab/lab/inquiry"
-	"amberlab/lab/run"
 	"amberlab/replay/evidence"
 )
-
-// newOrder names the user behind sudo, since root is everyone.
-func newOrder(reason string) (run.Order, error) {
-	order := run.Order{Operator: strconv.Itoa(os.Getuid()), Reason: strings.TrimSpace(reason)}
-	if u, err := user.Current(); err == nil {
-		order.Operator = u.Username
-	}
-	order.Operator = fmt.Sprintf("%.40s", cmp.Or(os.Getenv("SUDO_USER"), order.Operator))
-	if len(order.Reason) > run.MaxReason || !utf8.ValidString(order.Reason) {
-		return order, badInputf("--reason is not text of up to %d bytes (shorten it)", run.MaxReason)
-	}
-	return order, nil
-}
 
 func (a *app) freezeCommand() *cobra.Command {
 	var all bool
@@ -50,37 +27,18 @@ func (a *app) freezeCommand() *cobra.Command {
 			return errors.New("name one run, or give --all")
 		},
 		RunE: func(c *cobra.Command, args []string) error {
-			order, err := newOrder(cmp.Or(strings.TrimSpace(reason), inquiry.NoReason))
-			if err != nil {
-				return err
+			freeze := a.freezeHere
+			if a.remote != nil {
+				freeze = a.freezeThere
 			}
-			if err := host.NeedRoot("freezing a run"); err != nil {
-				return err
-			}
-			live, err := run.Live(a.home)
-			if err != nil {
-				return err
-			}
-			runs, err := a.freeze(c.Context(), live, args, order)
+			surviveClosedPipes()
+			runs, err := freeze(c.Context(), args, strings.TrimSpace(reason))
 			return errors.Join(err, a.printFrozen(runs, err == nil))
 		},
 	}
 	c.Flags().BoolVar(&all, "all", false, "freeze every live run of this home")
 	c.Flags().StringVar(&reason, "reason", "", "why, for the record")
 	return a.withJSON(c)
-}
-
-// freeze takes the one run in names, or else all that are live.
-func (a *app) freeze(ctx context.Context, live, names []string, order run.Order) ([]inquiry.Frozen, error) {
-	surviveClosedPipes()
-	if len(names) == 0 {
-		return a.lab().Freeze(ctx, live, order, a.stderr)
-	}
-	id, err := a.lab().PickLive(live, names[0])
-	if err != nil {
-		return nil, err
-	}
-	return a.lab().FreezeOne(ctx, id, order, a.stderr)
 }
 
 func (a *app) printFrozen(runs []inquiry.Frozen, whole bool) error {

@@ -5,31 +5,12 @@ package cli
 import (
 	"fmt"
 	"slices"
-	"strings"
 
 	"github.com/spf13/cobra"
 
-	"amberlab/lab/drivers"
 	"amberlab/lab/host"
 	"amberlab/vmm/firecracker"
 )
-
-// vmmFlag is the value of --vmm.
-type vmmFlag struct{ name *string }
-
-func (f vmmFlag) String() string { return *f.name }
-func (vmmFlag) Type() string     { return strings.Join(drivers.Names, "|") }
-
-func (f vmmFlag) Set(value string) error {
-	if *f.name = strings.ToLower(value); !slices.Contains(drivers.Names, *f.name) {
-		return fmt.Errorf("use %s", strings.Join(drivers.Names, " or "))
-	}
-	return nil
-}
-
-func addVMMFlag(c *cobra.Command, name *string) {
-	c.Flags().Var(vmmFlag{name}, "vmm", "the VMM to use (default: firecracker on hardware KVM, else qemu)")
-}
 
 func (a *app) setupCommand() *cobra.Command {
 	var setup host.Setup

@@ -38,15 +38,17 @@ func (a *app) replayPs() *cobra.Command {
 				}
 				pids = append(pids, uint32(pid))
 			}
-			folder, err := a.findRun(c.Context(), args[0])
-			if err != nil {
-				return err
-			}
-			list, err := a.lab().Processes(c.Context(), folder, *at, *fresh, pids)
-			if err != nil {
-				return err
+			var list []inquiry.Process
+			var folder evidence.Folder
+			var err error
+			if a.served(args[0]) {
+				list, err = a.processesThere(c, args)
+			} else if folder, err = a.findRun(c.Context(), args[0]); err == nil {
+				list, err = a.lab().Processes(c.Context(), folder, *at, *fresh, pids)
 			}
 			switch {
+			case err != nil:
+				return err
 			case a.json:
 				return a.printJSON(list)
 			case len(list) == 0:

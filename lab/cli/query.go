@@ -3,6 +3,7 @@
 package cli
 
 import (
+	"context"
 	"errors"
 	"os"
 
@@ -32,49 +33,24 @@ func indexedVerdicts(folder string) (rows []index.Verdict, err error) {
 	return rows, err
 }
 
-func (a *app) queryCommand() *cobra.Command {
-	var name string
-	var header bool
-	c := &cobra.Command{
-		Use:     "query SQL",
-		Short:   "Run read-only SQL on the tables events, findings, runs and verdicts",
-		Example: `  amberlab query "SELECT kind, count() FROM events GROUP BY kind"`,
-		Args:    cobra.ExactArgs(1),
-		RunE: func(c *cobra.Command, args []string) error {
-			format, err := a.queryFormat(name)
-			if err != nil {
-				return badInput{err}
-			}
-			if header {
-				format = format.WithHeader()
-			}
-			if _, err := a.listRuns(c.Context()); err != nil {
-				return err
-			}
-			config, err := a.index()
-			if err != nil {
-				return err
-			}
-			out, warnings := guarded(a.stdout), guarded(a.stderr)
-			config.Warnings = warnings
-			return errors.Join(index.Query(c.Context(), config, args[0], format, out), out.Close(), warnings.Close())
-		},
+func (a *app) queryHere(ctx context.Context, sql, name string, header bool) error {
+	format, err := index.ParseFormat(name)
+	if err != nil {
+		return badInput{err}
 	}
-	c.Flags().StringVar(&name, "format", "", "table, tsv, csv or json (default: table on a terminal, else tsv)")
-	c.Flags().BoolVar(&header, "header", false, "start tsv or csv with the columns' names")
-	return a.withJSON(c)
-}
-
-func (a *app) queryFormat(name string) (index.Format, error) {
-	switch {
-	case name != "":
-		return index.ParseFormat(name)
-	case a.json:
-		return index.FormatJSON, nil
-	case isTerminal(a.stdout):
-		return index.FormatTable, nil
+	if header {
+		format = format.WithHeader()
 	}
-	return index.FormatTSV, nil
+	if _, err := a.listRuns(ctx); err != nil {
+		return err
+	}
+	config, err := a.index()
+	if err != nil {
+		return err
+	}
+	out, warnings := guarded(a.stdout), guarded(a.stderr)
+	config.Warnings = warnings
+	return errors.Join(index.Query(ctx, config, sql, format, out), out.Close(), warnings.Close())
 }
 
 func (a *app) indexerCommand() *cobra.Command {

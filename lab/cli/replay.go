@@ -6,6 +6,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"os"
 	"syscall"
 	"time"
@@ -13,6 +14,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"amberlab/envd/client"
+	"amberlab/lab/inquiry"
 	"amberlab/lab/run"
 	"amberlab/replay/evidence"
 )
@@ -71,4 +73,19 @@ func (a *app) exec(ctx context.Context, envd *client.Client, command client.Comm
 		fmt.Fprintf(a.stderr, "amberlab: the command was killed after %s (raise --timeout)\n", command.Timeout)
 	}
 	return exitCode(result.Exit)
+}
+
+func (a *app) shellHere(ctx context.Context, args []string, at evidence.At, dir string) error {
+	folder, err := a.findRun(ctx, args[0])
+	if err != nil {
+		return err
+	}
+	command, terminal := inquiry.Shell(args[1:], dir, os.Getenv("TERM")), client.NewTerminal()
+	return a.inCopy(ctx, folder, at, func(envd *client.Client) error {
+		return a.shell(ctx, terminal, func(ctx context.Context, screen io.Writer) (int, error) {
+			command.Stdout, command.Stderr = screen, screen
+			result, err := envd.ExecOnTerminal(ctx, command, terminal)
+			return result.Exit, err
+		})
+	})
 }

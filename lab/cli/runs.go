@@ -16,6 +16,7 @@ import (
 	"github.com/dustin/go-humanize/english"
 	"github.com/spf13/cobra"
 
+	"amberlab/lab/remote"
 	"amberlab/monitor/event"
 	"amberlab/replay/evidence"
 	"amberlab/replay/triage"
@@ -23,6 +24,9 @@ import (
 
 // listRuns returns the runs, having sealed any whose supervisor died.
 func (a *app) listRuns(ctx context.Context) ([]evidence.Folder, error) {
+	if a.elsewhere {
+		return nil, notServed("reading the lab's runs in this way")
+	}
 	all, err := evidence.List(a.home.Runs())
 	if len(all) > 0 && os.Geteuid() == 0 {
 		a.reclaim(ctx)
@@ -36,25 +40,37 @@ type summary struct {
 	Steps any `json:"steps,omitempty"`
 }
 
+// results returns the runs without their steps, newest first.
+func (a *app) results(ctx context.Context) (results []*evidence.Result, err error) {
+	if a.remote != nil {
+		return ask[[]*evidence.Result](ctx, a, remote.Request{Path: "/runs"})
+	}
+	all, err := a.listRuns(ctx)
+	for _, folder := range slices.Backward(all) {
+		r, err := folder.Result()
+		if err != nil {
+			fmt.Fprintln(a.stderr, "warning:", event.Printable(err.Error()))
+			continue
+		}
+		r.Setup, r.Steps, r.Scoring = nil, nil, nil
+		results = append(results, r)
+	}
+	return results, err
+}
+
 func (a *app) runsCommand() *cobra.Command {
 	return a.withJSON(&cobra.Command{
 		Use:   "runs",
 		Short: "List the runs, newest first",
 		Args:  cobra.NoArgs,
 		RunE: func(c *cobra.Command, _ []string) error {
-			all, err := a.listRuns(c.Context())
+			all, err := a.results(c.Context())
 			if err != nil {
 				return err
 			}
 			results := []summary{}
 			rows := [][]string{{"ID", "SCENARIO", "OUTCOME", "SCORE", "VMM", "STARTED", "FINDINGS"}}
-			for _, folder := range slices.Backward(all) {
-				r, err := folder.Result()
-				if err != nil {
-					fmt.Fprintln(a.stderr, "warning:", event.Printable(err.Error()))
-					continue
-				}
-				r.Setup, r.Steps, r.Scoring = nil, nil, nil
+			for _, r := range all {
 				results = append(results, summary{Result: r})
 				rows = append(rows, []string{r.ID, r.Scenario, string(r.Outcome), scoreText(r), r.VMM, r.Started.Local().Format(time.DateTime), rulesFired(r)})
 			}
@@ -77,6 +93,9 @@ func (a *app) showCommand() *cobra.Command {
 		Long:  "Show a run's outcome, findings and steps.\n" + runHelp,
 		Args:  cobra.ExactArgs(1),
 		RunE: func(c *cobra.Command, args []string) error {
+			if a.served(args[0]) {
+				return a.showThere(c.Context(), args[0])
+			}
 			folder, err := a.findRun(c.Context(), args[0])
 			if err != nil {
 				return err
@@ -168,31 +187,38 @@ func (a *app) printResult(r *evidence.Result, withOutput bool) error {
 	if len(a.opened) == 1 {
 		rows = append(rows, a.afterwordRows(a.opened[0])...)
 	}
-	name := r.ID
-	if filepath.Dir(r.Evidence) != a.home.Runs() {
+	rows = append(rows, verdictRows(a.verdicts)...)
+	name, served := r.ID, a.remote != nil && len(a.opened) == 0
+	if !served && filepath.Dir(r.Evidence) != a.home.Runs() {
 		name = r.Evidence
 	}
 	if !withOutput {
 		rows = append(rows, []string{"next", self() + " show " + name})
 	}
 	rows = append(rows, []string{"next", self() + " replay timeline " + name})
-	if r.Outcome == event.OutcomeFrozen {
+	if r.Outcome == event.OutcomeFrozen && served {
+		rows = append(rows, []string{"next", self() + " replay ps " + name})
+	} else if r.Outcome == event.OutcomeFrozen {
 		rows = append(rows, []string{"next", self() + " replay exec " + name + " -- ps -fH -N --ppid 2 -p 2"})
 	}
 	return a.printTable(rows)
 }
 
 // afterwordRows tell what was done with a run after its seal.
-func (a *app) afterwordRows(run evidence.Folder) (rows [][]string) {
+func (a *app) afterwordRows(run evidence.Folder) [][]string {
 	verdicts, err1 := triage.History(run)
 	withheld, err2 := run.Withheld()
 	if err := errors.Join(err1, err2); err != nil {
 		fmt.Fprintln(a.stderr, "warning:", event.Printable(err.Error()))
 	}
+	return append(verdictRows(verdicts), withheldRows(withheld)...)
+}
+
+func verdictRows(verdicts []triage.Verdict) (rows [][]string) {
 	for _, v := range verdicts {
 		rows = append(rows, []string{"verdict", v.Rule + ": " + verdictText(v)})
 	}
-	return append(rows, withheldRows(withheld)...)
+	return rows
 }
 
 func (a *app) printStep(step *evidence.Step, setup, scorer bool) {

@@ -1,5 +1,3 @@
-//go:build linux
-
 package cli
 
 import (
@@ -7,16 +5,18 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"maps"
+	"net/url"
 	"os"
 	"os/signal"
+	"strconv"
 	"syscall"
 
 	"github.com/spf13/cobra"
 	"golang.org/x/term"
 
-	"amberlab/envd/client"
-	"amberlab/lab/inquiry"
-	"amberlab/lab/run"
+	"amberlab/lab/remote"
+	"amberlab/monitor/event"
 	"amberlab/replay/evidence"
 	"amberlab/replay/screen"
 )
@@ -34,23 +34,45 @@ func (a *app) replayShell() *cobra.Command {
 			"If it hangs, type Enter, ~ and a full stop.\n" + runHelp,
 		Args: cobra.MinimumNArgs(1),
 		RunE: func(c *cobra.Command, args []string) error {
-			if !isTerminal(os.Stdin) {
+			if !isTerminal(os.Stdin) && a.elsewhere {
+				return badInputf("a shell needs a terminal, and standard input is not one")
+			} else if !isTerminal(os.Stdin) {
 				return badInputf("a shell needs a terminal, and standard input is not one (use `%s replay exec RUN -- sh`)", self())
 			}
-			folder, err := a.findRun(c.Context(), args[0])
-			if err != nil {
-				return err
+			if a.served(args[0]) {
+				return a.shellThere(c, args)
+			} else if a.elsewhere {
+				return notServed("a shell in a folder or a bundle")
 			}
-			command := inquiry.Shell(args[1:], dir, os.Getenv("TERM"))
-			return a.inCopy(c.Context(), folder, *at, func(envd *client.Client) error { return a.shell(c.Context(), envd, command) })
+			return a.shellHere(c.Context(), args, *at, dir)
 		},
 	}
 	at = addAtFlag(c)
-	c.Flags().StringVar(&dir, "cwd", run.Workspace, "the folder to start in")
+	c.Flags().StringVar(&dir, "cwd", "/workspace", "the folder to start in")
 	return c
 }
 
-func (a *app) shell(ctx context.Context, envd *client.Client, command client.Command) error {
+func (a *app) shellThere(c *cobra.Command, args []string) error {
+	columns, rows, _ := term.GetSize(int(os.Stdin.Fd())) // zeros stand for an unknown size
+	r := remote.Request{Path: remote.RunPath(args[0], "terminal"), Query: parameters(c, "at", "cwd")}
+	maps.Copy(r.Query, url.Values{"arg": args[1:], "term": {os.Getenv("TERM")}, "rows": {strconv.Itoa(rows)}, "columns": {strconv.Itoa(columns)}})
+	terminal, err := a.remote.OpenTerminal(c.Context(), r)
+	if err != nil {
+		return err
+	}
+	defer terminal.Close()
+	a.remote.Warn = func(warning string) { fmt.Fprintf(a.stderr, "warning: %s\r\n", event.Printable(warning)) }
+	return a.shell(c.Context(), terminal, terminal.Show)
+}
+
+// keyboard is the input of a terminal in a guest.
+type keyboard interface {
+	io.Writer
+	Resize(rows, columns uint16) error
+}
+
+// shell joins this terminal to a guest's, for as long as show runs.
+func (a *app) shell(ctx context.Context, terminal keyboard, show func(context.Context, io.Writer) (exit int, err error)) error {
 	ctx, leave := context.WithCancelCause(ctx)
 	defer leave(nil)
 	fd := int(os.Stdin.Fd())
@@ -64,7 +86,6 @@ func (a *app) shell(ctx context.Context, envd *client.Client, command client.Com
 	signal.Notify(resized, syscall.SIGWINCH)
 	defer signal.Stop(resized)
 	go func() { leave(readKeys(ctx, os.Stdin, keys)) }()
-	terminal := client.NewTerminal()
 	go func() {
 		resize := func() error {
 			columns, rows, _ := term.GetSize(fd) // zeros stand for an unknown size
@@ -83,15 +104,14 @@ func (a *app) shell(ctx context.Context, envd *client.Client, command client.Com
 	}()
 
 	out := screen.New(a.stdout)
-	command.Stdout, command.Stderr = out, out
-	result, err := envd.ExecOnTerminal(ctx, command, terminal)
+	exit, err := show(ctx, out)
 	if _ = out.Close(); errors.Is(err, errLeft) {
 		fmt.Fprint(a.stdout, "\r\n")
 		return exitCode(128 + syscall.SIGHUP)
 	} else if err != nil {
 		return err
 	}
-	return exitCode(result.Exit)
+	return exitCode(exit)
 }
 
 // readKeys passes on all that is typed, until "~." starts a line. It watches for

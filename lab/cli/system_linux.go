@@ -6,11 +6,14 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"amberlab/lab/drivers"
 	"amberlab/lab/run"
 	"amberlab/monitor/index"
 )
 
-// hostCommands are those that need Linux, as do the files that hold them.
+var vmmNames = drivers.Names
+
+// hostCommands are those that need Linux, unless a server does their work.
 func (a *app) hostCommands() []*cobra.Command {
 	return []*cobra.Command{
 		a.setupCommand(), a.doctorCommand(), a.templateCommand(), a.runCommand(), a.testCommand(), a.freezeCommand(), a.releaseCommand(),

@@ -7,13 +7,33 @@ import (
 	"errors"
 
 	"github.com/spf13/cobra"
+
+	"amberlab/lab/inquiry"
+	"amberlab/lab/remote"
+	"amberlab/replay/evidence"
 )
 
-func (*app) hostCommands() []*cobra.Command {
-	return needLinux("setup", "doctor", "template", "run", "test", "freeze", "release", "query", "import", "gc")
+var vmmNames = []string{"firecracker", "qemu"}
+
+func (a *app) hostCommands() []*cobra.Command {
+	served := []*cobra.Command{a.runCommand(), a.freezeCommand(), a.releaseCommand(), a.queryCommand()}
+	return append(served, needLinux("setup", "doctor", "template", "test", "import", "gc")...)
 }
 
-func (*app) replayMachineCommands() []*cobra.Command { return needLinux("exec", "shell", "continue") }
+func (a *app) replayMachineCommands() []*cobra.Command {
+	return append(needLinux("exec", "continue"), a.replayShell())
+}
+
+var errNoServer = badInputf("this needs Linux, or a server (set %s and %s, or run it on the lab's host)", remote.URLVariable, remote.KeyVariable)
+
+func (*app) runHere(context.Context, *runFlags, string) error               { return errNoServer }
+func (*app) releaseHere(context.Context, runFlags, string, string) error    { return errNoServer }
+func (*app) queryHere(context.Context, string, string, bool) error          { return errNoServer }
+func (*app) shellHere(context.Context, []string, evidence.At, string) error { return errNoServer }
+
+func (*app) freezeHere(context.Context, []string, string) ([]inquiry.Frozen, error) {
+	return nil, errNoServer
+}
 
 func needLinux(names ...string) (commands []*cobra.Command) {
 	for _, name := range names {

@@ -43,6 +43,9 @@ func (a *app) replayTimeline() *cobra.Command {
 			if err := inquiry.CheckFilter(f); err != nil {
 				return err
 			}
+			if a.served(args[0]) {
+				return a.timelineThere(c, args[0])
+			}
 			folder, err := a.findRun(c.Context(), args[0])
 			if err == nil {
 				err = inquiry.CheckAround(folder, f.Around)

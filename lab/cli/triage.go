@@ -44,6 +44,9 @@ func (a *app) triageCommand() *cobra.Command {
 		Long: "Group the freezes that await a verdict by rule and command, and show what led to them. An observed\n" +
 			"run counts if it would have been frozen. `amberlab triage verdict` records a verdict.\n" + runHelp,
 		RunE: func(c *cobra.Command, names []string) error {
+			if a.served(names...) {
+				return a.triageThere(c, names, filter, each)
+			}
 			runs, err := a.pickRuns(c.Context(), names)
 			if err != nil {
 				return err
@@ -139,6 +142,9 @@ func (a *app) verdictCommand() *cobra.Command {
 			if v.Who, v.Why = event.Text([]byte(cmp.Or(v.Who, whoami()))), event.Text([]byte(strings.TrimSpace(v.Why))); v.Why == "" {
 				return badInputf("a verdict needs its reason (add --why TEXT)")
 			}
+			if a.remote != nil {
+				return a.verdictsThere(c, args[1:], v)
+			}
 			// All are looked up before any is signed, which cannot be undone.
 			subjects := map[evidence.Folder]*event.Finding{}
 			for _, name := range args[1:] {
@@ -164,10 +170,16 @@ func (a *app) recordVerdicts(subjects map[evidence.Folder]*event.Finding, v tria
 	if err != nil {
 		return err
 	}
+	return recordEach(a, slices.Sorted(maps.Keys(subjects)), func(run evidence.Folder) (triage.Verdict, error) {
+		return triage.Record(run, key, subjects[run], v)
+	})
+}
+
+func recordEach[Run any](a *app, runs []Run, record func(Run) (triage.Verdict, error)) error {
 	var signed []triage.Verdict
 	var rows [][]string
-	for _, run := range slices.Sorted(maps.Keys(subjects)) {
-		one, err := triage.Record(run, key, subjects[run], v)
+	for _, run := range runs {
+		one, err := record(run)
 		if err != nil {
 			return fmt.Errorf("%w (%s had been recorded before it)", err, english.Plural(len(signed), "verdict", ""))
 		}

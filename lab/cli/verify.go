@@ -88,6 +88,9 @@ func (a *app) verifyCommand() *cobra.Command {
 }
 
 func (a *app) verify(ctx context.Context, name string, keys keysFlag) (*inquiry.Verification, error) {
+	if a.served(name) {
+		return a.verifyThere(ctx, name, keys)
+	}
 	where, err := locate(name)
 	var contents bundle.Contents
 	switch {
@@ -130,7 +133,11 @@ func (a *app) verificationRows(v *inquiry.Verification) [][]string {
 		add("template", "%.12s, as the run was made with", v.Template)
 	}
 	for _, annex := range v.Annexes {
-		add("annex", "%s of %s, signed by %s", annex.Name(), annex.Created.Local().Format(time.DateTime), a.lab().Signer(annex.Key, v.Required))
+		signer := a.lab().Signer(annex.Key, v.Required)
+		if annex.Key == v.Key && v.Signer != "" {
+			signer = v.Signer // which may be a server's word
+		}
+		add("annex", "%s of %s, signed by %s", annex.Name(), annex.Created.Local().Format(time.DateTime), signer)
 		if annex.Key != v.Key {
 			add("", "with %s, which did not seal the run", annex.Key)
 		}

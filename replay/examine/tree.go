@@ -94,8 +94,10 @@ func (t Trails) Of(c *wire.Change) *timeline.Trail {
 }
 
 // Author words who made a change. The text may be the guest's.
-func (t Trails) Author(c *wire.Change) string {
-	trail := t.Of(c)
+func (t Trails) Author(c *wire.Change) string { return Author(c, t.Of(c)) }
+
+// Author is Trails.Author for a change whose last act is known, or is nil.
+func Author(c *wire.Change, trail *timeline.Trail) string {
 	switch {
 	case c.ByLab:
 		return "lab"
