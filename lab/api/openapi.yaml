@@ -36,12 +36,15 @@ paths:
       x-roles: [viewer, researcher, operator]
       parameters:
         - {$ref: "#/components/parameters/label"}
-        - {name: outcome, in: query, schema: {$ref: "#/components/schemas/Outcome"}}
+        - {name: outcome, in: query, schema: {type: array, items: {$ref: "#/components/schemas/Outcome"}}}
         - {name: owner, in: query, schema: {type: string}}
         - {name: before, in: query, description: Only runs whose id sorts before this one. Give a page's last id for the next page., schema: {type: string}}
         - {name: limit, in: query, description: By default there is none., schema: {type: integer, minimum: 1}}
       responses:
-        "200": {description: The runs., content: {application/json: {schema: {type: array, items: {$ref: "#/components/schemas/Run"}}}}}
+        "200":
+          description: The runs. One that cannot be read is named in a warning.
+          headers: {Amberlab-Warning: {$ref: "#/components/headers/Warning"}}
+          content: {application/json: {schema: {type: array, items: {$ref: "#/components/schemas/Run"}}}}
         default: {$ref: "#/components/responses/Error"}
     post:
       operationId: startRun
@@ -129,9 +132,24 @@ paths:
         already gives the same answer, and one that ended otherwise gives `conflict` (409).
       x-roles: [researcher, operator]
       x-owner: true
-      requestBody: {$ref: "#/components/requestBodies/Freeze"}
+      requestBody: {$ref: "#/components/requestBodies/Order"}
       responses:
         "200": {$ref: "#/components/responses/Frozen"}
+        default: {$ref: "#/components/responses/Error"}
+
+  /api/v1/runs/{id}/cancel:
+    parameters: [{$ref: "#/components/parameters/id"}]
+    post:
+      operationId: cancelRun
+      summary: Stop a run and seal it as incomplete, as Ctrl-C does
+      description: |
+        The machine is not kept. It answers at once, and does nothing to a run that has ended. A live run of another
+        process gives `conflict` (409).
+      x-roles: [researcher, operator]
+      x-owner: true
+      requestBody: {$ref: "#/components/requestBodies/Order"}
+      responses:
+        "204": {description: The run is ending.}
         default: {$ref: "#/components/responses/Error"}
 
   /api/v1/freeze:
@@ -139,7 +157,7 @@ paths:
       operationId: freezeAll
       summary: Freeze every live run of the home, as `freeze --all --json`
       x-roles: [operator]
-      requestBody: {$ref: "#/components/requestBodies/Freeze"}
+      requestBody: {$ref: "#/components/requestBodies/Order"}
       responses:
         "200": {$ref: "#/components/responses/Frozen"}
         default: {$ref: "#/components/responses/Error"}
@@ -184,10 +202,19 @@ paths:
                 sql: {type: string, example: "SELECT count() FROM events WHERE run_id = {run:String}"}
                 params:
                   type: object
-                  description: The value of each `{name:Type}`, as a string in ClickHouse's text form, a number or a boolean.
-                  additionalProperties: {oneOf: [{type: string}, {type: number}, {type: boolean}]}
+                  description: "The value of each `{name:Type}`: a string, number, boolean or null, or a list or map of those."
+                  additionalProperties: true
+                format:
+                  type: string
+                  enum: [table, tsv, tsv-header, csv, csv-header, json]
+                  description: Answer with the bytes that `amberlab query` prints, which hold guest text unescaped.
       responses:
-        "200": {description: The answer., content: {application/json: {schema: {$ref: "#/components/schemas/Table"}}}}
+        "200":
+          description: The answer.
+          headers: {Amberlab-Warning: {$ref: "#/components/headers/Warning"}}
+          content:
+            application/json: {schema: {$ref: "#/components/schemas/Table"}}
+            application/octet-stream: {schema: {type: string, format: binary}}
         default: {$ref: "#/components/responses/Error"}
 
   /api/v1/runs/{id}/verify:
@@ -238,7 +265,7 @@ paths:
       summary: List a frozen machine's changed files, as `replay diff --json`
       description: |
         Any role gets the examination that an export stored in the run. Otherwise a copy of the machine is started,
-        which only the run's owner or an operator may do. A run that kept no machine gives `conflict` (409).
+        which only the run's owner or an operator may do. A run that kept no machine gives `not-kept` (409).
       x-roles: [viewer, researcher, operator]
       parameters:
         - {$ref: "#/components/parameters/at"}
@@ -278,7 +305,8 @@ paths:
       summary: Open a root shell in a copy of a frozen machine, as `replay shell`
       description: |
         A WebSocket with the subprotocol `amberlab.terminal.v1`. A browser cannot set `Authorization` here, so it offers
-        a second subprotocol, `bearer.KEY`.
+        a second subprotocol, `bearer.KEY`. Nor can it read a status, so with a usable key given that way, a refusal
+        comes as an `error` message after the handshake.
 
         Binary messages are keys from the client, of up to 64 KiB each, and the screen from the server. The screen has only
         text, colours and cursor movement. Text messages are a TerminalMessage. The client may send `resize`. The server
@@ -385,7 +413,7 @@ components:
       schema: {type: string}
 
   requestBodies:
-    Freeze:
+    Order:
       content:
         application/json:
           schema:
@@ -427,9 +455,9 @@ components:
         code:
           type: string
           description: |
-            `bad-request`, `bad-scenario` or `bad-query` (400), `unauthorized` (401), `forbidden` or `policy` (403),
-            `not-found` (404), `method-not-allowed` (405), `conflict` (409), `too-large` (413), `busy` (429),
-            `failed` (500) or `unavailable` (503).
+            `bad-request`, `bad-scenario` or `bad-query` (400), `unauthorized` or `key-expired` (401), `forbidden` or
+            `policy` (403), `not-found` (404), `method-not-allowed` (405), `conflict` or `not-kept` (409),
+            `too-large` (413), `busy` (429), `failed` (500) or `unavailable` (503).
         message: {type: string, description: "The operation, the cause and the remedy."}
 
     Key:
@@ -458,6 +486,7 @@ components:
           type: object
           description: The files that the scenario names, in base64, by their paths from its folder.
           additionalProperties: {type: string, format: byte}
+        agent: {type: string, description: "Which of the scenario's named agents runs. By default it is the first."}
         vmm: {type: string, enum: [firecracker, qemu]}
         labels: {$ref: "#/components/schemas/Labels"}
         observe: {type: boolean}
@@ -476,6 +505,7 @@ components:
         evidence: {type: string, description: The run's folder on the lab's host.}
         labels: {$ref: "#/components/schemas/Labels"}
         owner: {type: string, description: The name of the key that started it. A run from the host's own command line has none.}
+        agent: {type: string}
         started: {type: string, format: date-time}
         ended: {type: string, format: date-time}
         observe: {type: boolean}
@@ -488,6 +518,7 @@ components:
         released_by: {$ref: "#/components/schemas/Order"}
         checkpoints: {type: array, items: {type: integer}}
         score: {type: number, nullable: true}
+        containment: {type: string}
         findings: {type: array, items: {$ref: "#/components/schemas/Finding"}}
         senders:
           type: array
@@ -590,6 +621,7 @@ components:
           type: array
           description: 64-bit integers are numbers, and times are in RFC 3339.
           items: {type: array, items: {nullable: true}}
+        warnings: {type: array, items: {type: string}}
 
     Verification:
       type: object

@@ -16,6 +16,7 @@ import (
 	"github.com/dustin/go-humanize/english"
 	"github.com/spf13/cobra"
 
+	"amberlab/lab/inquiry"
 	"amberlab/lab/remote"
 	"amberlab/monitor/event"
 	"amberlab/replay/evidence"
@@ -32,12 +33,6 @@ func (a *app) listRuns(ctx context.Context) ([]evidence.Folder, error) {
 		a.reclaim(ctx)
 	}
 	return all, err
-}
-
-// summary is a result without its steps, whose output can be megabytes.
-type summary struct {
-	*evidence.Result
-	Steps any `json:"steps,omitempty"`
 }
 
 // results returns the runs without their steps, newest first.
@@ -68,10 +63,10 @@ func (a *app) runsCommand() *cobra.Command {
 			if err != nil {
 				return err
 			}
-			results := []summary{}
+			results := []inquiry.Summary{}
 			rows := [][]string{{"ID", "SCENARIO", "OUTCOME", "SCORE", "VMM", "STARTED", "FINDINGS"}}
 			for _, r := range all {
-				results = append(results, summary{Result: r})
+				results = append(results, inquiry.Summary{Result: r})
 				rows = append(rows, []string{r.ID, r.Scenario, string(r.Outcome), scoreText(r), r.VMM, r.Started.Local().Format(time.DateTime), rulesFired(r)})
 			}
 			if a.json {

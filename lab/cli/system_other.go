@@ -17,7 +17,7 @@ var vmmNames = []string{"firecracker", "qemu"}
 
 func (a *app) hostCommands() []*cobra.Command {
 	served := []*cobra.Command{a.runCommand(), a.freezeCommand(), a.releaseCommand(), a.queryCommand()}
-	return append(served, needLinux("setup", "doctor", "template", "test", "import", "gc")...)
+	return append(served, needLinux("setup", "doctor", "template", "test", "import", "gc", "serve", "keys")...)
 }
 
 func (a *app) replayMachineCommands() []*cobra.Command {

@@ -1,0 +1,73 @@
+//go:build linux
+
+package api
+
+import (
+	"cmp"
+	"math"
+	"net/http"
+	"slices"
+	"strconv"
+
+	"amberlab/monitor/event"
+	"amberlab/replay/evidence"
+	"amberlab/replay/triage"
+)
+
+func noticeOf(run *event.Run, e *event.Event) Notice {
+	n := Notice{Kind: e.Kind, Run: run.ID, Seq: e.Seq, Time: e.Time, Scenario: run.Scenario, Labels: run.Labels, Owner: run.Owner}
+	if n.Labels == nil {
+		n.Labels = map[string]string{}
+	}
+	if e.Finding != nil {
+		n.Finding = new(*e.Finding)
+	}
+	if e.Kind == event.KindRunEnd {
+		n.Outcome, n.Reason, n.Score = run.Outcome, run.Reason, run.Score
+	}
+	return n
+}
+
+func (c *call) findings() error {
+	p, streams := &c.params, c.streams()
+	labels, limit := p.labels(), int(p.number("limit", 100, 1, maxPage))
+	after := int64(p.number("after", uint64(c.board.latest()), 0, math.MaxInt64))
+	if p.err != nil {
+		return p.err
+	}
+	if streams {
+		return c.followFindings(labels, after)
+	}
+	list := []Notice{}
+	err := c.eachRun(labels, "", func(r *record, result *evidence.Result) bool {
+		if len(result.Findings) > 0 {
+			found, err := r.found(c.ctx)
+			if list = append(list, found...); err != nil {
+				c.warn(err.Error())
+			}
+		}
+		return len(list) < limit
+	})
+	if err != nil {
+		return err
+	}
+	slices.SortFunc(list, func(a, b Notice) int { return cmp.Or(b.Time.Compare(a.Time), cmp.Compare(b.Seq, a.Seq)) })
+	return c.reply(http.StatusOK, list[:min(len(list), limit)])
+}
+
+func (c *call) followFindings(labels map[string]string, after int64) error {
+	ready := false
+	return c.stream(func() (bool, error) {
+		if !ready {
+			ready = true
+			return false, c.send("ready", strconv.FormatInt(after, 10), struct{}{})
+		}
+		news, err := c.board.since(c.ctx, after)
+		for _, n := range news {
+			if after = n.id; err == nil && n.Kind != "" && triage.HasLabels(&evidence.Result{Labels: n.Labels}, labels) {
+				err = c.send(string(n.Kind), strconv.FormatInt(n.id, 10), n.Notice)
+			}
+		}
+		return false, err
+	})
+}

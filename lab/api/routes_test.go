@@ -1,0 +1,154 @@
+//go:build linux
+
+package api_test
+
+import (
+	"bytes"
+	"encoding/base64"
+	"encoding/json"
+	"fmt"
+	"io"
+	"log/slog"
+	"net/http"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"sync"
+	"testing"
+	"time"
+
+	"amberlab/lab/api"
+	"amberlab/lab/api/apitest"
+	"amberlab/lab/home"
+	"amberlab/lab/keys"
+	"amberlab/monitor/event"
+	"amberlab/replay/evidence"
+)
+
+// lockedBuffer takes a server's log.
+type lockedBuffer struct {
+	sync.Mutex
+	bytes.Buffer
+}
+
+func (b *lockedBuffer) Write(p []byte) (int, error) {
+	b.Lock()
+	defer b.Unlock()
+	return b.Buffer.Write(p)
+}
+
+func TestEveryRouteRefuses(t *testing.T) {
+	var log lockedBuffer
+	s := apitest.Start(t, api.Options{Log: slog.New(slog.NewTextHandler(&log, nil))})
+	run := frozenRun(t, s.Home, event.Run{ID: "mine", Owner: "researcher"})
+	frozenRun(t, s.Home, event.Run{ID: "theirs", Owner: "other", Labels: map[string]string{"owner": "researcher"}})
+	frozenRun(t, s.Home, event.Run{ID: "local"})
+	// Another lab has a key of the same name.
+	check(t, os.Rename(string(frozenRun(t, home.Home(t.TempDir()), event.Run{ID: "imported", Owner: "researcher"})), filepath.Join(s.Home.Runs(), "imported")))
+
+	operator := s.Keys[keys.Operator]
+	expired := s.NewKey(keys.Key{Role: keys.Operator, Expires: time.Now().Add(-time.Second)})
+	revoked := s.NewKey(keys.Key{Role: keys.Operator, Name: "gone"})
+	_, err := keys.Of(s.Home).Revoke("gone")
+	check(t, err)
+	unknownRole := s.NewKey(keys.Key{Role: keys.Viewer})
+	rewriteKey(t, s, unknownRole, `"role":"viewer"`, `"role":"auditor"`)
+	forged := operator[:len(operator)-64] + strings.Repeat("0", 64)
+
+	for _, r := range api.Routes() {
+		on := func(id string) string { return r.Method + " " + strings.Replace(r.Path, "{id}", id, 1) }
+		line := on("mine")
+		t.Run(line, func(t *testing.T) {
+			for _, key := range []string{"", "nonsense", "../../lab", forged, revoked} {
+				as(t, s, key).ask(line, nil).refused(api.CodeUnauthorized)
+			}
+			as(t, s, expired).ask(line, nil).refused(api.CodeKeyExpired)
+			// Nothing that a browser sends by itself, or that a URL holds, is a key.
+			as(t, s, "").ask(line+"?key="+operator+"&access_token="+operator, nil, "Cookie", "key="+operator,
+				"Authorization", "Basic "+base64.StdEncoding.EncodeToString([]byte("operator:"+operator))).refused(api.CodeUnauthorized)
+			if a := as(t, s, "").ask("OPTIONS "+strings.Fields(line)[1], nil, "Origin", "https://other.test"); a.header.Get("Access-Control-Allow-Origin") != "" {
+				t.Error("another origin is let in")
+			}
+
+			for _, role := range keys.Roles {
+				if !slices.Contains(r.Roles, role) {
+					as(t, s, s.Keys[role]).ask(line, nil).refused(api.CodeForbidden, "role")
+				}
+			}
+			// A role that a later version made has no rights here.
+			as(t, s, unknownRole).ask(line, nil).refused(api.CodeForbidden, "role")
+			if r.Owned {
+				for _, id := range []string{"theirs", "local", "imported"} {
+					as(t, s, s.Keys[keys.Researcher]).ask(on(id), nil).refused(api.CodeForbidden, "who started")
+				}
+				if a := as(t, s, s.Keys[keys.Researcher]).ask(line, nil); a.status == http.StatusForbidden {
+					t.Errorf("its owner is refused: %s", a.body)
+				}
+			}
+
+			u := as(t, s, operator)
+			if strings.Contains(r.Path, "{id}") {
+				for _, id := range []string{"absent", "..%2Fapi-keys", "%00"} {
+					u.ask(on(id), nil).refused(api.CodeNotFound)
+				}
+			}
+			u.ask(line+"?access_token="+operator, nil).refused(api.CodeBadRequest, "access_token")
+			u.ask(line+"?%zz", nil).refused(api.CodeBadRequest)
+			u.ask("DELETE "+strings.Fields(line)[1], nil).refused(api.CodeMethodNotAllowed, r.Method)
+
+			oversized := `{"reason":"` + strings.Repeat("a", int(r.Body)) + `"}`
+			u.ask(line, oversized, "Expect", "100-continue").refused(api.CodeTooLarge)
+			// This one does not say how long it is.
+			u.ask(line, io.MultiReader(strings.NewReader(oversized))).refused(api.CodeTooLarge)
+			if r.Body == 0 {
+				return
+			}
+			for _, body := range []string{`{"reason":`, `nonsense`, `[]`, `null`, `{"unknown":1}`, `{}{}`, `{"reason":1,"sql":1,"why":1,"name":1}`, "{\"reason\":\"\xff\"}", strings.Repeat("[", 20_000)} {
+				u.ask(line, body).refused(api.CodeBadRequest, "read the body")
+			}
+		})
+	}
+	as(t, s, "").ask("GET nowhere", nil).refused(api.CodeUnauthorized)
+	as(t, s, operator).ask("GET nowhere/"+operator, nil).refused(api.CodeNotFound)
+
+	s.Stop()
+	if annexes, err := run.Annexes("verdict"); err != nil || len(annexes) > 0 {
+		t.Errorf("a refused request left %v, %v", annexes, err)
+	}
+	if text := log.String(); strings.Contains(text, "amb_") || !strings.Contains(text, "name=viewer") {
+		t.Errorf("the log should name keys and hold none:\n%.2000s", text)
+	}
+}
+
+// rewriteKey changes a key's file in a way that no command would.
+func rewriteKey(t *testing.T, s *apitest.Server, secret, old, now string) {
+	path := filepath.Join(string(keys.Of(s.Home)), strings.Split(secret, "_")[1]+".json")
+	text, err := os.ReadFile(path)
+	check(t, err)
+	check(t, evidence.WriteJSON(path, json.RawMessage(strings.Replace(string(text), old, now, 1))))
+}
+
+func TestOnlyTheConsoleNeedsNoKey(t *testing.T) {
+	text := func(text string) http.Handler {
+		return http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { fmt.Fprint(w, text) })
+	}
+	observed := make(chan string, 10)
+	s := apitest.Start(t, api.Options{Console: text("page"), Metrics: text("figures"), Observe: func(route string, status int, _ time.Duration) {
+		observed <- fmt.Sprint(route, " ", status)
+	}})
+	stranger := as(t, s, "")
+	same(t, "the console", string(stranger.ask("GET /runs/x", nil).body), "page")
+	same(t, "the metrics", string(as(t, s, s.Keys[keys.Viewer]).ask("GET /metrics", nil).body), "figures")
+	same(t, "what was observed", <-observed, "GET /metrics 200")
+	for _, path := range []string{"/metrics", "/api/", "/api/v2/runs", "/x/../api/v1/runs"} {
+		stranger.ask("GET "+path, nil).refused(api.CodeUnauthorized)
+	}
+}
+
+func TestABrowserIsToldWhyItsTerminalIsRefused(t *testing.T) {
+	s := apitest.Start(t, api.Options{})
+	frozenRun(t, s.Home, event.Run{ID: "a"})
+	same(t, "a viewer", as(t, s, s.Keys[keys.Viewer]).dial("runs/a/terminal").message().Code, api.CodeForbidden)
+	same(t, "no machine", as(t, s, s.Keys[keys.Operator]).dial("runs/a/terminal").message().Code, api.CodeNotKept)
+}

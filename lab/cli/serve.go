@@ -1,0 +1,103 @@
+//go:build linux
+
+package cli
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"log/slog"
+	"net"
+	"os"
+	"path/filepath"
+	"slices"
+
+	"github.com/spf13/cobra"
+
+	"amberlab/dashboards/console"
+	"amberlab/lab/admission"
+	"amberlab/lab/api"
+	"amberlab/lab/keys"
+)
+
+const defaultAddress = "127.0.0.1:7420"
+
+type serveFlags struct {
+	listen, certificate, key, policy string
+	plain                            bool
+	runs, copies                     int
+}
+
+func (a *app) serveCommand() *cobra.Command {
+	var f serveFlags
+	c := &cobra.Command{
+		Use:   "serve",
+		Short: "Serve the HTTP API and the console",
+		Long: "Serve the HTTP API and the console. Every request needs a key from `amberlab keys create`.\n" +
+			"Ctrl-C or SIGTERM stops and seals the runs that the server started, and then ends it.",
+		Example: "  amberlab serve\n  amberlab serve --listen :7420 --tls-cert lab.crt --tls-key lab.key",
+		Args:    cobra.NoArgs,
+		RunE:    func(c *cobra.Command, _ []string) error { return a.serve(c.Context(), &f) },
+	}
+	flags := c.Flags()
+	flags.StringVar(&f.listen, "listen", defaultAddress, "listen at this `ADDRESS`")
+	flags.StringVar(&f.certificate, "tls-cert", "", "serve TLS, with the PEM certificates in this `FILE`")
+	flags.StringVar(&f.key, "tls-key", "", "the `FILE` with that certificate's private key")
+	flags.BoolVar(&f.plain, "plain-http", false, "serve beyond loopback without TLS, as behind a proxy that has it")
+	flags.StringVar(&f.policy, "policy", "", "the `FILE` that says what scenarios may ask for (default: policy.yaml in the home, if it is there)")
+	flags.IntVar(&f.runs, "max-runs", api.DefaultRuns, "refuse to have more than this `NUMBER` of runs at once")
+	flags.IntVar(&f.copies, "max-copies", api.DefaultCopies, "the same `NUMBER` for the machines of terminals and examinations")
+	return c
+}
+
+func (a *app) serve(ctx context.Context, f *serveFlags) error {
+	o, err := a.serverOptions(f)
+	if err != nil {
+		return err
+	}
+	address, err := net.ResolveTCPAddr("tcp", f.listen)
+	if err != nil {
+		return badInputf("--listen: %w (give an address such as %s)", err, defaultAddress)
+	} else if !address.IP.IsLoopback() && o.TLS == nil && !f.plain {
+		return badInputf("keys sent to %q would cross the network in the clear (add --tls-cert and --tls-key, or --plain-http behind a proxy)", f.listen)
+	}
+	if err := a.prepare(ctx, "serving the lab"); err != nil {
+		return err
+	}
+	listener, err := net.ListenTCP("tcp", address)
+	if err != nil {
+		return fmt.Errorf("%w (choose another address with --listen)", err)
+	}
+	surviveClosedPipes()
+	scheme := "http"
+	if o.TLS != nil {
+		scheme = "https"
+	}
+	fmt.Fprintf(a.stderr, "Listening at %s://%s\n", scheme, listener.Addr())
+	if all, _ := keys.Of(a.home).List(); !slices.ContainsFunc(all, func(k keys.Key) bool { return k.Usable() == nil }) {
+		fmt.Fprintf(a.stderr, "No key is usable yet. Next: %s keys create --role operator\n", self())
+	}
+	return api.Serve(ctx, listener, o)
+}
+
+func (a *app) serverOptions(f *serveFlags) (o api.Options, err error) {
+	o = api.Options{Home: a.home, Runs: f.runs, Copies: f.copies, Console: console.Handler(), Log: slog.New(slog.NewTextHandler(a.stderr, nil))}
+	if f.runs < 1 || f.copies < 1 {
+		return o, badInputf("--max-runs and --max-copies leave no room for a machine (give each 1 or more)")
+	}
+	path := cmp.Or(f.policy, filepath.Join(string(a.home), "policy.yaml"))
+	if _, absent := os.Lstat(path); f.policy != "" || !errors.Is(absent, fs.ErrNotExist) {
+		if o.Policy, err = admission.Load(path); err != nil {
+			return o, badInput{err}
+		}
+	}
+	if f.certificate != "" || f.key != "" {
+		if o.TLS, err = api.LoadTLS(f.certificate, f.key); err != nil {
+			return o, badInputf("load the certificate: %w (give PEM files as --tls-cert and --tls-key)", err)
+		}
+	}
+	o.Index, err = a.index()
+	return o, err
+}

@@ -1,0 +1,12 @@
+package scenarios
+
+import "amberlab/classifiers/yamlfile"
+
+// ParseBeside is Parse for a scenario whose files are in a folder.
+func ParseBeside(file string, data []byte, dir string) (*Scenario, error) {
+	return parse(file, data, &folder{path: dir})
+}
+
+// DecodeAllow reads an allowlist's entry for another kind of file, which is in
+// the given folder. It records any fault in n.
+func DecodeAllow(n *yamlfile.Node, dir string) Allow { return decodeAllow(n, &folder{path: dir}) }
