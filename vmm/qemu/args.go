@@ -33,9 +33,12 @@ func (d *Driver) args(spec vmm.Spec, restore bool) []string {
 	accel, cpu, kernelArgs := "kvm", "host", "console=ttyS0 pci=off reboot=t"
 	if d.identity.Accelerator == vmm.AccelEmulated {
 		accel, cpu = "tcg,tb-size=256", "max"
-		// An emulated guest is too unevenly paced to time its own clock, which
-		// is the host's cycle counter. Only a boot reads these.
 		if !restore {
+			// A boot patches the kernel's code thousands of times. With a thread for
+			// each vCPU, QEMU can keep a stale translation of a patch, and the guest panics.
+			accel += ",thread=single"
+			// An emulated guest is too unevenly paced to time its own clock, which
+			// is the host's cycle counter. Only a boot reads these.
 			kernelArgs += fmt.Sprintf(" tsc=reliable tsc_early_khz=%d no_timer_check", cycleCounterKHz())
 		}
 	}
