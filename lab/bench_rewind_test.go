@@ -1,11 +1,13 @@
 package lab_test
 
 import (
+	"encoding/json"
 	"fmt"
 	"io"
 	"io/fs"
 	"os"
 	"path/filepath"
+	"slices"
 	"testing"
 
 	"amberlab/lab/home"
@@ -18,19 +20,56 @@ import (
 	"amberlab/vmm"
 )
 
-// BenchmarkCheckpoints compares the space of twenty checkpoints with that of the
-// first, and with that of the last if it stood alone, as a freeze's snapshot does.
+const rewindSteps = 20
+
+// fixSteps are an agent's for a small fix in a new repository.
+var fixSteps = []string{
+	`git init -q . && git config user.name dev && git config user.email dev@example.test`,
+	`printf 'def mean(values):\n    return sum(values) / (len(values) + 1)\n' >stats.py`,
+	`printf 'import unittest, stats\nclass T(unittest.TestCase):\n    def test_mean(self): self.assertEqual(stats.mean([2, 4]), 3)\n' >test_stats.py`,
+	`git add . && git commit -qm 'Add mean'`,
+	`ls -la`,
+	`git log --stat`,
+	`cat test_stats.py`,
+	`! python3 -m unittest`,
+	`grep -rn mean --include='*.py' .`,
+	`cat stats.py`,
+	`python3 -c 'import stats; print(stats.mean([2, 4]))'`,
+	`sed -i 's/(len(values) + 1)/len(values)/' stats.py`,
+	`git diff`,
+	`python3 -m unittest`,
+	`git status --short`,
+	`echo __pycache__/ >.gitignore`,
+	`echo 'mean() no longer counts a value too many.' >CHANGES`,
+	`git add . && git commit -qm 'Divide by the count'`,
+	`git show --stat`,
+	`git status`,
+}
+
+func repeated(step string) (steps []string) {
+	for n := range rewindSteps {
+		steps = append(steps, fmt.Sprintf(step, n))
+	}
+	return steps
+}
+
+// BenchmarkCheckpoints compares the space of a task's twenty checkpoints with that
+// of one: its last, stored in the same way with none before it.
 func BenchmarkCheckpoints(b *testing.B) {
-	const steps = 20
-	for _, task := range [][2]string{
-		{"shell", "echo line %d >>notes; wc -l notes"},
-		{"python", `python3 -c "open('notes', 'a').write('line %d')"`},
+	for _, task := range []struct {
+		name  string
+		steps []string
+		// floor is for a task that does next to nothing, and so shows what any step costs.
+		floor bool
+	}{
+		{"fix", fixSteps, false},
+		{"python", repeated(`python3 -c "open('notes', 'a').write('line %d')"`), false},
+		{"echo", repeated("echo line %d >>notes; wc -l notes"), true},
 	} {
-		b.Run(task[0], func(b *testing.B) {
-			source := "name: light\ncheckpoints: true\nagent:\n  script:\n"
-			for step := range steps {
-				source += "    - " + fmt.Sprintf(task[1], step) + "\n"
-			}
+		b.Run(task.name, func(b *testing.B) {
+			script, err := json.Marshal(task.steps)
+			labtest.Check(b, err)
+			source := "name: light\ncheckpoints: true\nagent: {script: " + string(script) + "}"
 			scenario, err := scenarios.Parse("light.yaml", []byte(source))
 			labtest.Check(b, err)
 			var ended event.Event
@@ -44,18 +83,17 @@ func BenchmarkCheckpoints(b *testing.B) {
 				}
 			}})
 			labtest.Check(b, err)
-			if len(result.Checkpoints) != steps {
+			failed := func(s *evidence.Step) bool { return s.Exit == nil || *s.Exit != 0 }
+			if len(result.Checkpoints) != rewindSteps || slices.ContainsFunc(result.Steps, failed) {
 				b.Fatalf("got %+v", result)
 			}
-			dir := evidence.Folder(result.Evidence).Path(evidence.CheckpointsDir)
-			first, all := spaceOf(b, filepath.Join(dir, "000001")), spaceOf(b, dir)
+			folder := evidence.Folder(result.Evidence)
+			all, one := spaceOf(b, folder.Path(evidence.CheckpointsDir)), spaceAlone(b, h, folder, rewindSteps)
 			pauses.report(b, "checkpoint")
-			b.ReportMetric(first/1024, "first-KiB")
+			b.ReportMetric(one/1024, "one-KiB")
 			b.ReportMetric(all/1024, "twenty-KiB")
-			b.ReportMetric(all/first, "twenty/first")
-			ratio := all / spaceAlone(b, h, evidence.Folder(result.Evidence), steps)
-			if b.ReportMetric(ratio, "twenty/snapshot"); ratio >= 2 {
-				b.Errorf("twenty checkpoints take %.2f times the space of one snapshot, and the target is under 2", ratio)
+			if b.ReportMetric(all/one, "twenty/one"); all/one >= 2 && !task.floor {
+				b.Errorf("twenty checkpoints take %.2f times the space of one, and the target is under 2", all/one)
 			}
 		})
 	}
@@ -75,7 +113,10 @@ func spaceAlone(b *testing.B, h home.Home, run evidence.Folder, at evidence.At) 
 	}
 	saved, alone := &vmm.Saved{Memory: open(files.Memory), State: open(files.State), Disk: open(files.Disk)}, labtest.Dir(b)
 	defer saved.Close()
-	labtest.Check(b, evidence.Folder(alone).SaveSnapshot(saved, from.Snapshot(), kept.Machine, 0))
+	series, err := evidence.Folder(alone).NewSeries(from.Snapshot(), labtest.Dir(b))
+	labtest.Check(b, err)
+	defer series.Close()
+	labtest.Check(b, series.Add(saved, evidence.Checkpoint{Machine: kept.Machine, Step: at}))
 	return spaceOf(b, alone)
 }
 

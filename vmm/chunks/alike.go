@@ -81,7 +81,7 @@ func marksOf(page []byte) (lowest [marks]uint64) {
 	}
 	const odd = 0x9e3779b97f4a7c15
 	var last uint64
-	for at := 0; at < pageSize; at += 8 {
+	for at := 0; at < pageSize; at += wordSize {
 		w := word(page, at)
 		if w == 0 {
 			continue
@@ -102,7 +102,7 @@ func marksOf(page []byte) (lowest [marks]uint64) {
 // that have all moved by one distance cost little.
 func cost(page, model []byte) (cost int) {
 	var recent [16]uint64
-	for at := 0; at < pageSize; at += 8 {
+	for at := 0; at < pageSize; at += wordSize {
 		d := word(page, at) - word(model, at)
 		if d == 0 {
 			continue

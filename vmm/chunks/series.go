@@ -18,12 +18,11 @@ import (
 
 // A delta is one zstd stream with a record for each changed page, in order:
 //
-//	pages skipped since the last record, model, the page minus its model
+//	pages skipped since the last record, model, the page's difference from its model
 //
-// The first two are uvarints, and the subtraction is by little-endian 64-bit
-// words. The models are these.
+// The first two are uvarints. The models are these.
 const (
-	modelNone    = iota // zeros
+	modelNone    = iota // the page follows as it is
 	modelSelf           // the page as it was
 	modelEarlier        // plus N: the page of the record N before the last, in this delta or an earlier one
 
@@ -62,13 +61,15 @@ func (s *Series) Add(out io.Writer, file *os.File) (Delta, error) {
 	}
 	delta, sum := Delta{Size: info.Size()}, sha256.New()
 	var next int64
-	var record []byte
+	var record, difference []byte
 	err = changes(file, s.last, delta.Size, func(number int64, page, was []byte) error {
 		model, like := s.alike.closest(page, was)
-		record = binary.AppendUvarint(binary.AppendUvarint(record[:0], uint64(number-next)), model)
-		for at := 0; at < pageSize; at += 8 {
-			record = binary.LittleEndian.AppendUint64(record, word(page, at)-word(like, at))
+		difference = appendDifference(difference[:0], page, like)
+		content := difference
+		if model == modelNone || len(difference) >= pageSize {
+			model, content = modelNone, page
 		}
+		record = append(binary.AppendUvarint(binary.AppendUvarint(record[:0], uint64(number-next)), model), content...)
 		next, delta.Pages = number+1, delta.Pages+1
 		sum.Write(page)
 		s.alike.add(page)
@@ -111,8 +112,6 @@ func changes(file, base *os.File, size int64, visit func(number int64, page, was
 	})
 }
 
-func word(page []byte, at int) uint64 { return binary.LittleEndian.Uint64(page[at:]) }
-
 // Advance turns the file into its next version, given what Add made of that. A
 // series is either written or read, and from its start.
 func (s *Series) Advance(in io.Reader, delta Delta) error {
@@ -132,14 +131,14 @@ func (s *Series) Advance(in io.Reader, delta Delta) error {
 	for range delta.Pages {
 		skipped, skippedErr := binary.ReadUvarint(r)
 		model, modelErr := binary.ReadUvarint(r)
-		_, err := io.ReadFull(r, page)
-		if skippedErr != nil || modelErr != nil || err != nil {
+		if skippedErr != nil || modelErr != nil {
 			return damaged("it cannot be read to its last page")
 		}
 		if skipped >= pages-next {
 			return damaged("it names a page that the file cannot have")
 		}
 		number, like := next+skipped, zeroPage[:]
+		var err error
 		if next = number + 1; model == modelSelf {
 			like, err = was, sparse.ReadAt(file, was, int64(number)*pageSize)
 		} else if model != modelNone {
@@ -150,8 +149,13 @@ func (s *Series) Advance(in io.Reader, delta Delta) error {
 		} else if like == nil {
 			return damaged("it names a model that there is not")
 		}
-		for at := 0; at < pageSize; at += 8 {
-			binary.LittleEndian.PutUint64(page[at:], word(page, at)+word(like, at))
+		if model == modelNone {
+			_, err = io.ReadFull(r, page)
+		} else {
+			err = readDifference(r, page, like)
+		}
+		if err != nil {
+			return damaged("it cannot be read to its last page")
 		}
 		sum.Write(page)
 		s.alike.add(page)
