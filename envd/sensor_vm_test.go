@@ -124,6 +124,15 @@ func TestLostEventsAreCounted(t *testing.T) {
 			g.Inspect(t, "chrt --fifo -p 1 "+pid+" && echo >/tmp/go; tail --pid "+pid+" -s 0.1 -f /dev/null")
 		}), 3000+1)
 	})
+	t.Run("and_none_while_a_batch_gathers", func(t *testing.T) {
+		// The trickle has batches spaced their widest, and the burst would fill the ring in that time.
+		events := during(t, g, func() {
+			g.Shell(t, "cd "+deep+"; for i in 1 2 3 4 5; do sleep 0.1; done; python3 -Sc 'import os\nfor _ in range(3000): os.close(os.open(\"f\", 0))'")
+		})
+		if got := len(matching(events, "kind=open|path="+deep+"/f")); got != 3000 {
+			t.Errorf("%d of 3000 were received", got)
+		}
+	})
 }
 
 const canary = "/home/agent/.aws/credentials"

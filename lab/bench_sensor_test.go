@@ -39,11 +39,14 @@ int part%d(char **names, size_t count) {
 )
 
 // BenchmarkSensorOnABuild takes turns, in one guest, between a build with no
-// sensor, with the default one, and with no sensor under strace -f.
+// sensor, with the default one and the pack's tripwires, and with no sensor under strace -f.
 func BenchmarkSensorOnABuild(b *testing.B) {
-	limits := scenarios.DefaultLimits()
+	scenario, err := scenarios.Parse("build.yaml", []byte("name: build\nagent: {script: [make]}"))
+	labtest.Check(b, err)
+	limits := scenario.Limits
 	template, driver := labtest.TemplateOf(b, labtest.Home(b), image.Toolbox, limits)
-	g := (&labtest.Lab{Base: template.Base(driver), Template: template.Snapshot(), Limits: limits}).Start(b)
+	g := (&labtest.Lab{Base: template.Base(driver), Template: template.Snapshot(), Limits: limits}).Start(b, scenario.Tripwires()...)
+	labtest.Check(b, g.Envd.Enforce(b.Context()))
 	labtest.Check(b, g.Envd.Plant(b.Context(), "agent", "/tmp/Makefile", 0o644, []byte(buildMakefile)))
 	for i := range buildFiles {
 		labtest.Check(b, g.Envd.Plant(b.Context(), "agent", fmt.Sprintf("/tmp/part%d.c", i), 0o644, fmt.Appendf(nil, buildSource, i)))

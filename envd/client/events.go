@@ -11,6 +11,10 @@ import (
 	"amberlab/monitor/sensor"
 )
 
+// ackBytes is how much the guest keeps before it is told that it need not. Each
+// acknowledgement wakes it, at the workload's cost.
+const ackBytes = 16 << 10
+
 // Events gives sink the guest's events that follow record number after (0 in
 // a new run), in order and without a gap. It runs until ctx ends or the guest
 // fails, and always returns an error.
@@ -31,6 +35,7 @@ func (c *Client) Events(ctx context.Context, after uint64, tripwires []event.Tri
 			return err
 		}
 	}
+	unacked := 0
 	request := wire.Request{Events: &wire.Events{After: after}}
 	_, err := c.call(ctx, request, nil, func(stream io.Writer, t wire.FrameType, payload []byte) error {
 		if t != wire.FrameRecords {
@@ -52,6 +57,10 @@ func (c *Client) Events(ctx context.Context, after uint64, tripwires []event.Tri
 			after++
 			c.advance(after)
 		}
+		if unacked += len(payload); unacked < ackBytes {
+			return nil
+		}
+		unacked = 0
 		ack := wire.NewBatch(after)
 		select {
 		case <-acks: // a later acknowledgement covers it

@@ -42,23 +42,25 @@ func TestEventsStopAtTheFirstFault(t *testing.T) {
 	}
 }
 
+var worthAnAck = slices.Repeat([][]byte{record(kindOpen, 1)}, ackBytes/len(record(kindOpen, 1)))
+
 func TestEventsFlowFromAGuestThatReadsNoAcks(t *testing.T) {
-	const batches = 200
+	const batches = 6 // within the stream's window, which such a guest would not hear of
 	c, _ := connect(t, func(c *fakeCall) {
 		c.guest.deaf.Store(true)
 		for n := range uint64(batches) {
-			c.send(wire.FrameRecords, batch(n+1, record(kindOpen, 1)))
+			c.send(wire.FrameRecords, batch(n*uint64(len(worthAnAck))+1, worthAnAck...))
 		}
 		c.reply(wire.Reply{})
 	})
 	err := c.Events(patient(t), 0, nil, func(event.Event) {})
-	if !strings.Contains(err.Error(), "ended the stream") || c.Delivered() != batches {
+	if !strings.Contains(err.Error(), "ended the stream") || c.Delivered() != uint64(batches*len(worthAnAck)) {
 		t.Errorf("got %d records, and %v", c.Delivered(), err)
 	}
 }
 
 func TestSyncAndAcksWaitForTheSink(t *testing.T) {
-	acks := make(chan uint64, 1)
+	acks, last := make(chan uint64, 1), uint64(1+len(worthAnAck))
 	c, _ := connect(t, func(c *fakeCall) {
 		if c.Sync != nil {
 			for {
@@ -66,23 +68,26 @@ func TestSyncAndAcksWaitForTheSink(t *testing.T) {
 				if err != nil {
 					return
 				}
-				c.send(wire.FrameSynced, append(ticket, wire.NewBatch(2)...))
+				c.send(wire.FrameSynced, append(ticket, wire.NewBatch(last)...))
 			}
 		}
-		c.send(wire.FrameRecords, batch(1, record(kindOpen, 1), record(kindOpen, 2)))
+		c.send(wire.FrameRecords, batch(1, record(kindOpen, 1)))
+		c.send(wire.FrameRecords, batch(2, worthAnAck...))
 		_, payload, _ := wire.ReadFrame(c.stream, wire.MaxFrame)
 		through, _, _ := wire.SplitBatch(payload)
 		acks <- through
 	})
 	ctx, sink := patient(t), make(chan event.Event)
 	go func() { _ = c.Events(ctx, 0, nil, func(e event.Event) { sink <- e }) }()
-	<-sink
+	for range worthAnAck {
+		<-sink
+	}
 	if err := c.Sync(brief(t)); !errors.Is(err, errDeadline) || len(acks) > 0 {
 		t.Errorf("with a record still in the sink, Sync gave %v and %d acks were sent", err, len(acks))
 	}
 	<-sink
 	must(t, c.Sync(ctx))
-	if through := <-acks; through != 2 {
+	if through := <-acks; through != last {
 		t.Errorf("acknowledged %d", through)
 	}
 }

@@ -48,19 +48,21 @@ func (s *server) enforce() error {
 	if err != nil {
 		return err
 	}
+	var rules []sensor.Rule
 	for number, tripwire := range *tripwires {
-		if tripwire.Syscall != "" {
-			err = s.sensor.ArmCall(number, tripwire)
-		} else if tripwire.Rule != "" {
-			var all []sensor.Place
+		if tripwire.Rule == "" {
+			continue
+		}
+		rule := sensor.Rule{Number: number, Tripwire: tripwire}
+		if tripwire.Syscall == "" {
 			for _, path := range spellings(tripwire.Path) {
-				all = append(all, places(mounts, path)...)
+				rule.Places = append(rule.Places, places(mounts, path)...)
 			}
-			err = s.sensor.ArmPlaces(number, tripwire, all)
 		}
-		if err != nil {
-			return fmt.Errorf("set the tripwire of rule %s: %w", tripwire.Rule, err)
-		}
+		rules = append(rules, rule)
+	}
+	if err := s.sensor.Enforce(rules); err != nil {
+		return err
 	}
 	s.filter.enforced.Store(true)
 	return nil

@@ -186,6 +186,13 @@ type bpfReturned struct {
 	Result int64
 }
 
+type bpfRing uint32
+
+const (
+	bpfRingRING_CROWDED bpfRing = 262144
+	bpfRingRING_SIZE    bpfRing = 4194304
+)
+
 type bpfRole uint32
 
 const (
@@ -292,6 +299,7 @@ const (
 	bpfVarUnusedMode         = "unused_mode"
 	bpfVarUnusedOp           = "unused_op"
 	bpfVarUnusedReturned     = "unused_returned"
+	bpfVarUnusedRing         = "unused_ring"
 	bpfVarUnusedRole         = "unused_role"
 )
 
@@ -427,6 +435,7 @@ type bpfVariableSpecs struct {
 	UnusedMode         *ebpf.VariableSpec `ebpf:"unused_mode"`
 	UnusedOp           *ebpf.VariableSpec `ebpf:"unused_op"`
 	UnusedReturned     *ebpf.VariableSpec `ebpf:"unused_returned"`
+	UnusedRing         *ebpf.VariableSpec `ebpf:"unused_ring"`
 	UnusedRole         *ebpf.VariableSpec `ebpf:"unused_role"`
 }
 
@@ -503,6 +512,7 @@ type bpfVariables struct {
 	UnusedMode         *ebpf.Variable `ebpf:"unused_mode"`
 	UnusedOp           *ebpf.Variable `ebpf:"unused_op"`
 	UnusedReturned     *ebpf.Variable `ebpf:"unused_returned"`
+	UnusedRing         *ebpf.Variable `ebpf:"unused_ring"`
 	UnusedRole         *ebpf.Variable `ebpf:"unused_role"`
 }
 

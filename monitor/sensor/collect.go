@@ -13,10 +13,6 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// batchDelay lets records gather, so that a busy workload does not wake the
-// reader for each. Held calls do not wait for it.
-const batchDelay = 20 * time.Millisecond
-
 // pollingReader returns a reader that never waits for a record.
 func pollingReader(ring *ebpf.Map) (*ringbuf.Reader, error) {
 	r, err := ringbuf.NewReader(ring)
@@ -53,33 +49,21 @@ func (s *Sensor) Sync(report bool) error {
 	return errors.New("the sensor did not see its probe")
 }
 
-func readable(fd, timeoutMS int) bool {
-	n, _ := unix.Poll([]unix.PollFd{{Fd: int32(fd), Events: unix.POLLIN}}, timeoutMS)
-	return n > 0
+// awaitTrip stops the workload at once, without waiting for a batch to be read.
+func (s *Sensor) awaitTrip() bool {
+	ready, _ := unix.Poll([]unix.PollFd{{Fd: int32(s.objects.Trips.FD()), Events: unix.POLLIN}}, -1)
+	if ready > 0 {
+		s.config.OnTrip()
+	}
+	return ready > 0
 }
 
-// parked returns a wait for records that blocks no thread. For 10 ms after a
-// thread blocks, Go's monitor wakes some fifty times, at the workload's cost.
-func parked(ring *ebpf.Map) (func() bool, error) {
-	fd, err := unix.FcntlInt(uintptr(ring.FD()), unix.F_DUPFD_CLOEXEC, 0)
-	if err == nil {
-		err = unix.SetNonblock(fd, true)
-	}
-	if err != nil {
-		return nil, fmt.Errorf("watch the sensor's ring: %w", err)
-	}
-	raw, err := os.NewFile(uintptr(fd), "ring").SyscallConn()
-	return func() bool {
-		return raw.Read(func(uintptr) bool { return readable(fd, 0) }) == nil || readable(fd, -1)
-	}, err
-}
-
-func (s *Sensor) follow(await func() bool, first func()) {
+// follow collects records each time that await says to.
+func (s *Sensor) follow(await func() bool) {
 	for {
 		if !await() {
 			continue
 		}
-		first()
 		s.mu.Lock()
 		_ = s.drain() // a lasting fault fails the next Sync, which the host hears of
 		s.mu.Unlock()

@@ -63,9 +63,12 @@ struct record {
 	__u8 tail[MAX_ANCESTORS * sizeof(struct ancestor) + MAX_PATH + MAX_ARGS + 2 * MAX_NAME];
 };
 
+// envd lets records gather, unless there are so many that they might not fit.
+enum ring { RING_CROWDED = 256 << 10, RING_SIZE = 4 << 20 };
+
 struct {
 	__uint(type, BPF_MAP_TYPE_RINGBUF);
-	__uint(max_entries, 4 << 20);
+	__uint(max_entries, RING_SIZE);
 } events SEC(".maps");
 
 // What stops the workload has a ring of its own, which no flood of events can fill.
@@ -157,7 +160,8 @@ static __always_inline void *room(struct record *r, __u64 size)
 
 static __always_inline void output(void *ring, void *record, __u64 size)
 {
-	if (bpf_ringbuf_output(ring, record, size, 0))
+	int crowded = bpf_ringbuf_query(ring, BPF_RB_AVAIL_DATA) >= RING_CROWDED;
+	if (bpf_ringbuf_output(ring, record, size, crowded ? BPF_RB_FORCE_WAKEUP : 0))
 		__sync_fetch_and_add(&lost, 1);
 }
 

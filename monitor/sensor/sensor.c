@@ -28,4 +28,5 @@ const enum op *unused_op __attribute__((unused));
 const enum flag *unused_flag __attribute__((unused));
 const enum mode *unused_mode __attribute__((unused));
 const enum role *unused_role __attribute__((unused));
+const enum ring *unused_ring __attribute__((unused));
 const struct returned *unused_returned __attribute__((unused));

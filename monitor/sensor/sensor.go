@@ -7,7 +7,7 @@
 // The programs stay attached only while the Sensor is reachable.
 package sensor
 
-//go:generate go tool bpf2go -target amd64 -no-global-types -type header -type identity -type ancestor -type flow -type returned -type holdings -type mark -type wire -type name -type node -type kind -type op -type flag -type mode -type role bpf sensor.c -- -mcpu=v3 -Wall -Werror -fdebug-compilation-dir=.
+//go:generate go tool bpf2go -target amd64 -no-global-types -type header -type identity -type ancestor -type flow -type returned -type holdings -type mark -type wire -type name -type node -type kind -type op -type flag -type mode -type role -type ring bpf sensor.c -- -mcpu=v3 -Wall -Werror -fdebug-compilation-dir=.
 
 import (
 	"errors"
@@ -15,12 +15,13 @@ import (
 	"os"
 	"reflect"
 	"sync"
-	"time"
 
 	"github.com/cilium/ebpf"
 	"github.com/cilium/ebpf/link"
 	"github.com/cilium/ebpf/ringbuf"
 	"golang.org/x/sys/unix"
+
+	"amberlab/monitor/event"
 )
 
 // Config connects a Sensor to its owner.
@@ -45,7 +46,8 @@ type Sensor struct {
 	mu            sync.Mutex
 	links         []link.Link
 	estate        bpfHoldings
-	rules         []ruleWire
+	rules         []Rule
+	lifted        [event.MaxTripwires]bool
 	calls         [callTable]bpfWire
 	nodes         map[bpfName]*bpfNode
 	events, trips *ringbuf.Reader
@@ -78,12 +80,12 @@ func Load(config Config) (*Sensor, error) {
 	if err := errors.Join(s.guard(config.Estate), s.assignRoles(), s.objects.Marks.Put(int32(config.Probe.Fd()), probe), s.Attach(), s.Sync(false)); err != nil {
 		return nil, err
 	}
-	awaitEvents, err := parked(s.objects.Events)
+	batches, err := newPacer(s.objects.Events, s.events)
 	if err != nil {
 		return nil, err
 	}
-	go s.follow(awaitEvents, func() { time.Sleep(batchDelay) })
-	go s.follow(func() bool { return readable(s.objects.Trips.FD(), -1) }, config.OnTrip)
+	go s.follow(batches.await)
+	go s.follow(s.awaitTrip)
 	return s, nil
 }
 

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"slices"
 	"strings"
 
 	"golang.org/x/sys/unix"
@@ -22,11 +23,12 @@ type Place struct {
 	Path   string
 }
 
-// ruleWire is a rule's tripwire.
-type ruleWire struct {
-	number int
+// Rule is a rule's tripwire. Its records carry Number.
+type Rule struct {
+	Number int
 	event.Tripwire
-	places []Place
+	// Places are what its path stands for.
+	Places []Place
 }
 
 func wireFor(number int, t event.Tripwire) bpfWire {
@@ -70,12 +72,18 @@ func (s *Sensor) mark(path string, mark bpfMark) error {
 	return nil
 }
 
-// ArmPlaces sets a rule's tripwire on the places that its path stands for.
-func (s *Sensor) ArmPlaces(number int, t event.Tripwire, places []Place) error {
+// Enforce sets the rules' tripwires. It can only report one on a system call:
+// the caller must fail that call, with EPERM, or with ErrHeld to have it held.
+func (s *Sensor) Enforce(rules []Rule) error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.rules = append(s.rules, ruleWire{number, t, places})
-	return errors.Join(s.raisePlaces(wireFor(number, t), t, places), s.storeNodes(), s.objects.PathsWired.Set(uint32(1)))
+	s.rules = rules
+	if slices.ContainsFunc(rules, func(r Rule) bool { return r.Syscall == "" }) {
+		if err := s.objects.PathsWired.Set(uint32(1)); err != nil {
+			return err
+		}
+	}
+	return s.rearm()
 }
 
 func (s *Sensor) raisePlaces(wire bpfWire, t event.Tripwire, places []Place) error {
@@ -133,15 +141,6 @@ func (s *Sensor) storeNodes() error {
 	return err
 }
 
-// ArmCall has the sensor report a rule's tripwire on a system call. It cannot
-// fail the call: the caller must, with EPERM, or with ErrHeld to have it held.
-func (s *Sensor) ArmCall(number int, t event.Tripwire) error {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	s.rules = append(s.rules, ruleWire{number: number, Tripwire: t})
-	return errors.Join(s.raiseCall(wireFor(number, t), t), s.objects.CallWires.Set(s.calls))
-}
-
 func (s *Sensor) raiseCall(wire bpfWire, t event.Tripwire) error {
 	all, err := places(t.Syscall)
 	for _, place := range all {
@@ -152,7 +151,7 @@ func (s *Sensor) raiseCall(wire bpfWire, t event.Tripwire) error {
 
 // rearm sets the rules' tripwires anew, so that one which is lifted no longer
 // hides a weaker one in its place.
-func (s *Sensor) rearm(lifted *[event.MaxTripwires]bool) (err error) {
+func (s *Sensor) rearm() error {
 	clear(s.calls[:])
 	for _, node := range s.nodes {
 		if node.Write.Mode != uint16(bpfModeMODE_TAMPER) {
@@ -160,14 +159,18 @@ func (s *Sensor) rearm(lifted *[event.MaxTripwires]bool) (err error) {
 		}
 	}
 	for _, rule := range s.rules {
-		rule.Hold = rule.Hold && !lifted[rule.number]
-		if wire := wireFor(rule.number, rule.Tripwire); rule.Syscall != "" {
-			err = errors.Join(err, s.raiseCall(wire, rule.Tripwire))
+		rule.Hold = rule.Hold && !s.lifted[rule.Number]
+		var err error
+		if wire := wireFor(rule.Number, rule.Tripwire); rule.Syscall != "" {
+			err = s.raiseCall(wire, rule.Tripwire)
 		} else {
-			err = errors.Join(err, s.raisePlaces(wire, rule.Tripwire, rule.places))
+			err = s.raisePlaces(wire, rule.Tripwire, rule.Places)
+		}
+		if err != nil {
+			return fmt.Errorf("set the tripwire of rule %s: %w", rule.Rule, err)
 		}
 	}
-	return errors.Join(err, s.storeNodes(), s.objects.CallWires.Set(s.calls))
+	return errors.Join(s.storeNodes(), s.objects.CallWires.Set(s.calls))
 }
 
 // ErrHeld is the kernel's ERESTARTNOINTR, with which a call is made again if its
@@ -179,7 +182,8 @@ const ErrHeld = unix.Errno(513)
 func (s *Sensor) Lift(lifted *[event.MaxTripwires]bool) error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if err := errors.Join(s.objects.Lifted.Set(*lifted), s.rearm(lifted), s.drain()); err != nil {
+	s.lifted = *lifted
+	if err := errors.Join(s.objects.Lifted.Set(s.lifted), s.rearm(), s.drain()); err != nil {
 		return err
 	}
 	for _, pid := range s.held {
