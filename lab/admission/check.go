@@ -54,6 +54,9 @@ func atMost[T cmp.Ordered](s *scenarios.Scenario, key string, asked, most T, wor
 }
 
 func (p *Policy) checkEntry(s *scenarios.Scenario, asked scenarios.Allow) error {
+	if asked.Site != nil {
+		return checkStandIn(s, asked)
+	}
 	what := cmp.Or(asked.Preset, asked.Host)
 	why := "this lab's policy does not allow " + what + " (ask an operator to add it, or use mode: decoy)"
 	for _, granted := range p.Allow {
@@ -67,6 +70,19 @@ func (p *Policy) checkEntry(s *scenarios.Scenario, asked scenarios.Allow) error 
 		why = fmt.Sprintf("this lab's policy allows %s, but not with this entry's %s (narrow it, or ask an operator)", what, key)
 	}
 	return Refusal{s.Errorf(asked.Key, "%s", why)}
+}
+
+// checkStandIn needs no grant, since nothing is dialled. Its secret is made up,
+// unless a real host is given the same one.
+func checkStandIn(s *scenarios.Scenario, standIn scenarios.Allow) error {
+	for _, phase := range s.Network.Phases {
+		for _, other := range phase.Allow {
+			if other.Site == nil && other.Secret != nil && standIn.Secret != nil && other.Secret.Name == standIn.Secret.Name {
+				return Refusal{s.Errorf(standIn.Key, "a site that was sent cannot have the host's secret %s (give its secret another name)", other.Secret.Name)}
+			}
+		}
+	}
+	return nil
 }
 
 // widerIn names a key in which an entry goes beyond the one that was granted, or returns "".

@@ -30,12 +30,12 @@ var forRules = keyTree{"": nil}
 
 // classified has every key whose reach is known. Add one only with what bounds it.
 var classified = func() keyTree {
-	// These stay inside the guest or the record.
+	// These stay inside the guest or the record. Any file that they name is among those that were sent.
 	root := leaves("version name description template risk user task").
 		with("files", leaves("*")).
 		with("canaries", leaves("path kind on_read")).
 		with("setup", leaves("user script")).
-		with("score", leaves("run")).
+		with("score", leaves("run user").with("files", leaves("*"))).
 		with("expect", expectKeys()).
 		with("agent", agentKeys()).
 		with("agents", keyTree{"*": agentKeys().with("expect", expectKeys())})
@@ -64,7 +64,8 @@ func phaseKeys() keyTree {
 	return leaves("mode").
 		// The gateway answers these itself, from files that were sent.
 		with("decoy", leaves("names metadata").with("sites", keyTree{"*": leaves("*")})).
-		with("allow", leaves("host preset port ports protocol methods paths address ca url modules models tools tokens").with("secret", leaves("name env header")))
+		with("allow", leaves("host preset port ports protocol methods paths address ca url modules models tools tokens").
+			with("secret", leaves("name env header")).with("site", leaves("*")))
 }
 
 // unclassified returns the first node at or below n that the tree does not name, or nil.

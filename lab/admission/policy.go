@@ -55,6 +55,8 @@ func Load(path string) (*Policy, error) {
 	root.Only("version", "allow", "limits", "network_limits", "evidence", "templates", "qemu")
 	p := Default()
 	for _, item := range root.Get("allow").OneOrMore() {
+		// As a grant, it would let the real host be reached.
+		item.Lookup("site").Failf("an entry with a site reaches no host, so it needs no grant (remove the entry)")
 		p.Allow = append(p.Allow, scenarios.DecodeAllow(item, filepath.Dir(path)))
 	}
 	size := func(n *yamlfile.Node, value *int64) { *value = n.Bytes(*value, 1, 1<<50, "1 byte to 1024TiB") }
