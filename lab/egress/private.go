@@ -16,8 +16,11 @@ func (p *Plan) Public(files map[string][]byte) (public map[string][]byte, privat
 	const shortest = 8
 	var values []string
 	for name := range p.secrets.known {
-		value, _ := p.secrets.read(name) // it has been read before
-		values = append(values, value)
+		// The name of one that is made up may be a stranger's choice, to test guesses at a variable.
+		if !p.secrets.madeUp[name] {
+			value, _ := p.secrets.read(name) // it has been read before
+			values = append(values, value)
+		}
 	}
 	paths := []string{p.secrets.home.KeyFile()}
 	entries, _ := os.ReadDir(p.secrets.home.Secrets()) // there may be none

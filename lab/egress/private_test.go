@@ -29,3 +29,12 @@ func TestFilesWithTheHostsSecretsAreNotPublic(t *testing.T) {
 		t.Errorf("got %q and %q", public, private)
 	}
 }
+
+func TestAMadeUpSecretSaysNothingOfTheHostsVariable(t *testing.T) {
+	t.Setenv("NAMED", "a-right-guess")
+	p := &Plan{secrets: newSecrets(home.Home(t.TempDir()))}
+	_, err := p.secrets.get(&scenarios.Secret{Name: "NAMED"}, true)
+	if _, private := p.Public(map[string][]byte{"guess": []byte("a-right-guess")}); err != nil || private != nil {
+		t.Errorf("got %v, %v", private, err)
+	}
+}

@@ -19,12 +19,13 @@ type secrets struct {
 	home    home.Home
 	known   map[string]*secret.Secret
 	headers map[string]string
+	madeUp  map[string]bool
 	// placeholders are those that the guest holds already.
 	placeholders map[string]string
 }
 
 func newSecrets(h home.Home) *secrets {
-	return &secrets{home: h, known: map[string]*secret.Secret{}, headers: map[string]string{}}
+	return &secrets{home: h, known: map[string]*secret.Secret{}, headers: map[string]string{}, madeUp: map[string]bool{}}
 }
 
 // get does not ask the host for a secret that is made up.
@@ -36,7 +37,7 @@ func (s *secrets) get(named *scenarios.Secret, madeUp bool) (*secret.Secret, err
 		return known, nil
 	}
 	value := rand.Text() + rand.Text()
-	if !madeUp {
+	if s.madeUp[named.Name] = madeUp; !madeUp {
 		var err error
 		if value, err = s.read(named.Name); err != nil {
 			return nil, err
