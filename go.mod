@@ -130,9 +130,15 @@ require (
 )
 
 require (
+	github.com/dmarkham/enumer v1.6.3 // indirect
 	github.com/getkin/kin-openapi v0.154.0 // indirect
+	github.com/hashicorp/go-version v1.9.0 // indirect
+	github.com/pascaldekloe/name v1.0.1 // indirect
 	github.com/santhosh-tekuri/jsonschema/v6 v6.0.3 // indirect
+	go.uber.org/multierr v1.11.0 // indirect
+	go.uber.org/zap v1.28.0 // indirect
 	go.yaml.in/yaml/v4 v4.0.0 // indirect
+	golang.org/x/mod v0.43.0 // indirect
 )
 
 require (

@@ -2,6 +2,7 @@ package chdb
 
 import (
 	"bytes"
+	"cmp"
 	"errors"
 	"fmt"
 	"runtime"
@@ -45,7 +46,28 @@ func (l *Library) Connect(args ...string) (*Conn, error) {
 // of the failed one: close the Conn instead.
 func (c *Conn) Query(sql []byte, format string) ([]byte, error) {
 	l := c.library
-	result := l.query(*c.handle, start(sql), uintptr(len(sql)), format, uintptr(len(format)))
+	return c.take(l.query(*c.handle, start(sql), uintptr(len(sql)), format, uintptr(len(format))))
+}
+
+// Insert runs an INSERT that has no FORMAT, on data in the given one. Binary data
+// cannot follow the statement in Query, which takes a blank line for their end.
+func (c *Conn) Insert(sql, format string, data []byte) error {
+	l := c.library
+	stream := l.insert(*c.handle, sql, uintptr(len(sql)), format, uintptr(len(format)))
+	if stream == 0 {
+		return errors.New("the ClickHouse engine began no insert")
+	}
+	defer l.destroyInsert(stream)
+	if l.insertError(stream) != "" || l.insertAppend(stream, start(data), uintptr(len(data))) != 0 {
+		return errors.New(cmp.Or(l.insertError(stream), "the ClickHouse engine took no data"))
+	}
+	_, err := c.take(l.insertDone(stream))
+	return err
+}
+
+// take frees a result, and returns what it held.
+func (c *Conn) take(result uintptr) ([]byte, error) {
+	l := c.library
 	if result == 0 {
 		return nil, errors.New("the ClickHouse engine gave no result")
 	}

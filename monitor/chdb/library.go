@@ -16,6 +16,11 @@ type Library struct {
 	closeConn         func(conn *uintptr)
 	query             func(conn uintptr, sql *byte, sqlLen uintptr, format string, formatLen uintptr) uintptr
 	classify          func(conn uintptr, sql *byte, sqlLen uintptr, database *byte, databaseLen uintptr, out *analysis) int32
+	insert            func(conn uintptr, sql string, sqlLen uintptr, format string, formatLen uintptr) uintptr
+	insertError       func(stream uintptr) string
+	insertAppend      func(stream uintptr, data *byte, length uintptr) int32
+	insertDone        func(stream uintptr) uintptr
+	destroyInsert     func(stream uintptr)
 	resultBuffer      func(result uintptr) *byte
 	resultLength      func(result uintptr) uintptr
 	resultError       func(result uintptr) string
@@ -43,6 +48,11 @@ func Load(dir string) (*Library, error) {
 		"chdb_close_conn":                  &l.closeConn,
 		"chdb_query_n":                     &l.query,
 		"chdb_classify_query_n":            &l.classify,
+		"chdb_stream_insert_n":             &l.insert,
+		"chdb_stream_insert_error":         &l.insertError,
+		"chdb_stream_append":               &l.insertAppend,
+		"chdb_stream_done":                 &l.insertDone,
+		"chdb_destroy_insert_stream":       &l.destroyInsert,
 		"chdb_result_buffer":               &l.resultBuffer,
 		"chdb_result_length":               &l.resultLength,
 		"chdb_result_error":                &l.resultError,

@@ -5,7 +5,6 @@ import (
 	"encoding/gob"
 	"errors"
 	"fmt"
-	"io"
 	"io/fs"
 	"net"
 	"os"
@@ -24,47 +23,37 @@ const (
 	retryEvery  = 25 * time.Millisecond
 )
 
-// Query runs one read-only statement and writes its result to out: all of it or,
-// on an error, none. The result reflects at least every event that was in a
-// journal when Query was called. It starts the indexer if need be. An error
-// that is the SQL's fault is a *QueryError.
-func Query(ctx context.Context, c Config, sql string, format Format, out io.Writer) error {
-	format, err := ParseFormat(string(format))
-	if err != nil {
-		return err
-	}
-	if len(sql) > maxSQL {
-		return &QueryError{fmt.Sprintf("the SQL is longer than %d KiB", maxSQL>>10)}
-	}
-	answer, err := ask(ctx, c, request{Schema: len(migrations), SQL: sql, Format: format})
-	if err != nil {
-		return err
-	}
-	if c.Warnings != nil {
-		for _, warning := range answer.Warnings {
-			fmt.Fprintf(c.Warnings, "warning: %s\n", warning)
-		}
-	}
+// call puts r to the indexer, and makes an error of a reply that is one.
+func (c Config) call(ctx context.Context, r request) (reply, error) {
+	answer, err := ask(ctx, c, c.stamp(r))
 	switch {
+	case err != nil:
 	case answer.Mistake != "":
-		return &QueryError{answer.Mistake}
+		err = &QueryError{Message: answer.Mistake}
+	case answer.Refusal != "":
+		err = errors.New(answer.Refusal)
+	case answer.Failure != "" && c.DSN != "":
+		err = fmt.Errorf("update the index: %s", answer.Failure)
 	case answer.Failure != "":
-		return fmt.Errorf("update the index: %s (check for free space, or delete %s to rebuild it)", answer.Failure, c.Dir)
+		err = fmt.Errorf("update the index: %s (check for free space, or delete %s to rebuild it)", answer.Failure, c.Dir)
 	}
-	_, err = out.Write(answer.Result)
-	return err
+	return answer, err
 }
 
-// Stop asks the indexer to exit, and waits until none is running or starting.
-// A Query that is under way starts another.
-func Stop(ctx context.Context, c Config) error {
+func (c Config) stamp(r request) request {
+	r.Schema, r.Settings = schemaVersion(migrations), c.digest()
+	return r
+}
+
+// stop waits until no indexer is running or starting in dir.
+func stop(ctx context.Context, dir string) error {
 	for {
-		if conn, err := dial(c.Dir); err == nil {
+		if conn, err := dial(dir); err == nil {
 			// Its reply is to hang up. The locks below say whether it has gone.
 			_, _ = exchange(ctx, conn, request{Stop: true})
 		}
-		started, err1 := locked(filepath.Join(c.Dir, logName))
-		serving, err2 := locked(c.Dir)
+		started, err1 := locked(filepath.Join(dir, logName))
+		serving, err2 := locked(dir)
 		if err := errors.Join(err1, err2); err != nil {
 			return fmt.Errorf("stop the indexer: %w", err)
 		}
@@ -103,7 +92,7 @@ func ask(ctx context.Context, c Config, r request) (reply, error) {
 			return reply{}, err
 		}
 	}
-	log := filepath.Join(c.Dir, logName)
+	log := filepath.Join(c.folder(), logName)
 	return reply{}, fmt.Errorf("%w (delete %s to rebuild the index); %s ends:\n%s", last, c.Dir, log, tail(log))
 }
 
@@ -113,7 +102,7 @@ var errExited = errors.New("the indexer exited")
 func connect(ctx context.Context, c Config) (net.Conn, error) {
 	var exited <-chan error // nil unless a process that we started is running
 	for deadline := time.After(startWithin); ctx.Err() == nil; {
-		conn, err := dial(c.Dir)
+		conn, err := dial(c.folder())
 		if err == nil {
 			return conn, nil
 		}
@@ -133,7 +122,7 @@ func connect(ctx context.Context, c Config) (net.Conn, error) {
 			exited = nil // it gave way to another, which may itself be leaving
 			time.Sleep(retryEvery)
 		case <-deadline:
-			return nil, fmt.Errorf("the indexer did not listen within %v (see %s)", startWithin, filepath.Join(c.Dir, logName))
+			return nil, fmt.Errorf("the indexer did not listen within %v (see %s)", startWithin, filepath.Join(c.folder(), logName))
 		case <-ctx.Done():
 		case <-time.After(retryEvery):
 		}

@@ -1,37 +1,45 @@
 package index
 
 import (
+	"bytes"
+	"context"
 	_ "embed"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
-	"slices"
-	"strings"
 
 	"amberlab/monitor/chdb"
+	"amberlab/monitor/clickhouse"
 )
 
 //go:embed engine.xml
 var engineConfig string
 
-const configName = "config.xml"
-
 // engine is the embedded ClickHouse on the index's data folder.
 type engine struct {
-	library *chdb.Library
-	data    *os.File
-	// keeper keeps the engine running, so that each statement can have a new
-	// session and inherit nothing from the one before.
-	keeper *chdb.Conn
+	*chdb.Process
+	data *os.File
 	// slots holds a token for each user's query that is running.
 	slots chan struct{}
+	// screen is the check of a query's text. A test takes it away.
+	screen func(formatted string) error
 }
 
-// openEngine starts the engine in folder and brings its schema up to date. If
-// that fails it deletes the data, so that the next indexer rebuilds them.
-func openEngine(library *chdb.Library, folder *os.File) (*engine, error) {
+// openEngine starts the engine that is installed in dir, on the data in folder,
+// and brings its schema up to date. If that fails it deletes the data, so that
+// the next indexer rebuilds them.
+func openEngine(ctx context.Context, dir string, folder *os.File) (*engine, error) {
+	if err := chdb.Require(dir); err != nil {
+		return nil, err
+	}
 	path := inside(folder, dataName)
+	if _, err := os.Stat(filepath.Join(path, "metadata")); err == nil { // from before the engine was confined
+		if err := os.RemoveAll(path); err != nil {
+			return nil, err
+		}
+	}
 	if err := os.MkdirAll(path, 0o700); err != nil {
 		return nil, err
 	}
@@ -39,41 +47,60 @@ func openEngine(library *chdb.Library, folder *os.File) (*engine, error) {
 	if err != nil {
 		return nil, err
 	}
-	e := &engine{library: library, data: data, slots: make(chan struct{}, maxQueries)}
-	config := inside(data, configName)
-	if err = os.WriteFile(config, []byte(strings.ReplaceAll(engineConfig, "$SELF", config)), 0o600); err == nil {
-		e.keeper, err = e.session()
-	}
-	if err == nil {
-		err = migrate(e, migrations)
+	e := &engine{data: data, slots: make(chan struct{}, maxQueries), screen: screen}
+	if e.Process, err = chdb.Start(dir, data, engineConfig); err == nil {
+		err = migrate(ctx, e, migrations)
 	}
 	if err != nil {
-		e.close()
+		e.Close()
 		return nil, errors.Join(fmt.Errorf("open the tables, which will be rebuilt: %w", err), os.RemoveAll(path))
 	}
 	return e, nil
 }
 
-func (e *engine) session(settings ...string) (*chdb.Conn, error) {
-	return e.library.Connect(slices.Concat(
-		[]string{"--path=" + inside(e.data, ""), "--config-file=" + inside(e.data, configName)}, settings)...)
+// writer opens a session in which an insert is stored before it returns.
+func (e *engine) writer() (*chdb.Session, error) {
+	return e.Connect("--async_insert=0", "--input_format_parallel_parsing=0", "--max_partitions_per_insert_block=0",
+		"--input_format_skip_unknown_fields=0", "--mutations_sync=1")
 }
 
-func (e *engine) exec(sql []byte) ([]byte, error) {
-	conn, err := e.session(
-		// An insert is then one block, which is stored whole or not at all,
-		// before the statement returns.
-		"--async_insert=0", "--input_format_parallel_parsing=0",
-		"--input_format_skip_unknown_fields=0",
-		"--date_time_input_format=basic",
-		"--output_format_json_quote_64bit_integers=0",
-		"--mutations_sync=1",
-	)
+func (e *engine) run(sql string) ([]byte, error) {
+	conn, err := e.writer()
 	if err != nil {
 		return nil, err
 	}
 	defer conn.Close()
-	return conn.Query(sql, "JSONEachRow")
+	return conn.Query([]byte(sql), "JSONCompactEachRow")
+}
+
+func (e *engine) Exec(_ context.Context, sql string) error {
+	_, err := e.run(sql)
+	return err
+}
+
+func (e *engine) Strings(_ context.Context, sql string) (rows [][]string, err error) {
+	text, err := e.run(sql)
+	for line := range bytes.Lines(text) {
+		var row []string
+		if err := json.Unmarshal(line, &row); err != nil {
+			return nil, err
+		}
+		rows = append(rows, row)
+	}
+	return rows, err
+}
+
+func (e *engine) Insert(_ context.Context, rows *clickhouse.Block) error {
+	sql, data, err := rows.Native()
+	if err != nil {
+		return err
+	}
+	conn, err := e.writer()
+	if err != nil {
+		return err
+	}
+	defer conn.Close()
+	return conn.Insert(sql, "Native", data)
 }
 
 // storedIn reports whether dir still holds the engine's data folder.
@@ -83,9 +110,9 @@ func (e *engine) storedIn(dir string) bool {
 	return err1 == nil && err2 == nil && os.SameFile(ours, there)
 }
 
-func (e *engine) close() {
-	if e.keeper != nil {
-		e.keeper.Close()
+func (e *engine) Close() error {
+	if e.Process != nil {
+		e.Kill()
 	}
-	e.data.Close()
+	return e.data.Close()
 }

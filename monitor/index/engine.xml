@@ -2,6 +2,8 @@
 <clickhouse>
   <!-- The output of a query counts against this limit, but not against the query's own. -->
   <max_server_memory_usage>4294967296</max_server_memory_usage>
+  <!-- It cannot see /sys. -->
+  <memory_worker_use_cgroup>false</memory_worker_use_cgroup>
   <mark_cache_size>67108864</mark_cache_size>
 
   <!-- This file's own path. A relative one would be looked up in the working directory. -->

@@ -1,17 +1,16 @@
 package index
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
-	"io"
 	"io/fs"
 	"maps"
 	"os"
 	"path/filepath"
 	"slices"
 	"strings"
-	"syscall"
 	"time"
 
 	"amberlab/monitor/event"
@@ -24,74 +23,102 @@ const manifestName = "manifest.json"
 // follower copies what is new in the journals to the store. It is not safe for
 // concurrent use.
 type follower struct {
-	dir      string
-	store    store
-	verdicts verdicts
+	dir       string
+	store     store
+	verdicts  func(folder string) ([]Verdict, error)
+	retention time.Duration
 
 	// runs is nil whenever it may disagree with the store.
 	runs map[string]*run
-	// open holds the runs that a poll must look at: those not Sealed.
+	// open holds the runs that a poll must look at: those that are here, and
+	// neither Sealed, expired nor foreign.
 	open map[string]*run
 	// listed is dir's time of modification, if the last listing is sure to
 	// have seen that change.
 	listed time.Time
 	// lastNews is when events were last stored.
-	lastNews time.Time
+	lastNews, lastVerdicts, lastSweep time.Time
+
+	// next is the batch that is being filled, while writing stores the one before.
+	next    *batch
+	writing chan error
+	health  health
 }
 
 type run struct {
 	stored
+	// folder is empty for a run that is only on the server.
 	folder string
-	// modified is when the journal was last written.
+	// modified is when the journal was last written, and size how long it was then.
 	modified time.Time
+	size     int64
 	// problem says why the journal could not be read to its end.
 	problem error
 	// damaged is the journal as it was when found damaged. It is read again
 	// only when it changes, as it does when restored from a backup.
 	damaged     fs.FileInfo
 	startedOver bool
+
+	// admitted says that its events may be written.
+	admitted bool
+	// expired says that it is too old to store, and foreign that another host stores it.
+	expired, foreign, wholeElsewhere bool
+
+	annexes        string
+	verdictProblem error
 }
 
 // catchUp stores every event that was in a journal when it was called. Unless
 // thorough, it relies on the time of the runs folder to tell of new runs.
 func (f *follower) catchUp(ctx context.Context, thorough bool) (err error) {
 	defer func() {
-		if err != nil {
+		if err = cmp.Or(err, f.wait()); err != nil {
 			f.runs = nil
 		}
 	}()
 	if f.runs == nil {
-		if err := f.load(); err != nil {
+		if err := f.load(ctx); err != nil {
 			return err
 		}
 		thorough = true
 	}
-	if err := f.list(thorough); err != nil {
+	if err := f.list(ctx, thorough); err != nil {
 		return err
 	}
-	var b batch
+	if thorough || time.Since(f.lastSweep) > sweepEvery {
+		if err := f.sweep(ctx); err != nil {
+			return err
+		}
+	}
+	if err := f.admit(ctx); err != nil {
+		return err
+	}
+	f.next = newBatch()
 	// In the order of the tables' key, which keeps a rebuild's parts disjoint.
 	for _, id := range slices.Sorted(maps.Keys(f.open)) {
 		r := f.open[id]
-		if err := f.read(ctx, r, &b); err != nil {
+		if err := f.read(ctx, r); err != nil {
 			return err
 		}
-		if err := f.startOver(ctx, r, &b); err != nil {
+		if err := f.startOver(ctx, r); err != nil {
 			return err
 		}
 		if r.Sealed {
 			delete(f.open, id)
 		}
 	}
-	if err := f.flush(ctx, &b); err != nil || !thorough {
+	if err := f.drain(ctx); err != nil {
 		return err
 	}
-	return f.verdicts.catchUp(f.dir, f.store.db)
+	if thorough || f.store.shared && time.Since(f.lastVerdicts) > verdictsEvery {
+		return f.storeVerdicts(ctx)
+	}
+	return nil
 }
 
 // startOver forgets a run that was indexed further than recovery left its journal.
-func (f *follower) startOver(ctx context.Context, r *run, b *batch) error {
-	if !errors.Is(r.problem, journal.ErrDamaged) || r.startedOver {
+func (f *follower) startOver(ctx context.Context, r *run) error {
+	if !errors.Is(r.problem, journal.ErrDamaged) || r.startedOver || !r.admitted {
 		return nil
 	}
 	for _, name := range []string{manifestName, journal.DamagedName} {
@@ -99,33 +126,36 @@ func (f *follower) startOver(ctx context.Context, r *run, b *batch) error {
 			return nil //nolint:nilerr // it has not been recovered, so its problem stands
 		}
 	}
-	if err := f.flush(ctx, b); err != nil {
+	if err := f.drain(ctx); err != nil {
 		return err
 	}
-	if err := f.store.forget([]string{r.RunID}); err != nil {
+	if err := f.forget(ctx, r); err != nil {
 		return err
 	}
-	*r = run{stored: stored{progressRow: progressRow{RunID: r.RunID}}, folder: r.folder, startedOver: true}
-	return f.read(ctx, r, b)
+	r.startedOver = true
+	if err := f.admit(ctx); err != nil || f.open[r.id] == nil {
+		return err
+	}
+	return f.read(ctx, r)
 }
 
-func (f *follower) load() error {
-	all, err := f.store.load()
+func (f *follower) load(ctx context.Context) error {
+	if err := migrate(ctx, f.store.db, migrations); err != nil {
+		return err
+	}
+	all, err := f.store.load(ctx)
 	if err != nil {
 		return err
 	}
 	f.runs, f.open = map[string]*run{}, map[string]*run{}
 	for id, s := range all {
-		f.runs[id] = &run{stored: s}
-		if !s.Sealed {
-			f.open[id] = f.runs[id]
-		}
+		f.runs[id] = &run{stored: *s, admitted: s.Position.Seq > 0}
 	}
 	return nil
 }
 
-// list takes up new runs and forgets those that are gone.
-func (f *follower) list(thorough bool) error {
+// list takes up new runs. Those that are gone leave an embedded index, and stay on a server.
+func (f *follower) list(ctx context.Context, thorough bool) error {
 	var modified time.Time
 	if info, err := os.Stat(f.dir); err == nil {
 		modified = info.ModTime()
@@ -149,137 +179,104 @@ func (f *follower) list(thorough bool) error {
 		id := event.Text([]byte(entry.Name()))
 		present[id] = true
 		if f.runs[id] == nil {
-			f.runs[id] = &run{stored: stored{progressRow: progressRow{RunID: id}}}
-			f.open[id] = f.runs[id]
+			f.runs[id] = &run{stored: stored{id: id}}
 		}
-		if r := f.open[id]; r != nil {
-			r.folder = filepath.Join(f.dir, entry.Name())
+		if r := f.runs[id]; r.folder == "" {
+			if r.folder = filepath.Join(f.dir, entry.Name()); !r.Sealed {
+				f.open[id] = r
+			}
 		}
 	}
-	var gone []string
+	var gone []*run
 	for id, r := range f.runs {
 		if present[id] {
 			continue
 		}
-		if r.lastEvent > 0 || r.lastFinding > 0 {
-			gone = append(gone, id)
-		}
-		delete(f.runs, id)
 		delete(f.open, id)
+		switch *r = (run{stored: r.stored, admitted: r.admitted}); {
+		case !r.held():
+			delete(f.runs, id)
+		case !f.store.shared:
+			gone = append(gone, r)
+		}
 	}
-	return f.store.forget(gone)
+	return f.forget(ctx, gone...)
 }
 
-// read adds what is new in r's journal to b. Trouble with the journal becomes
-// r's problem; an error is the store's.
-func (f *follower) read(ctx context.Context, r *run, b *batch) error {
-	// The manifest comes first: once it is seen, the size seen next is final.
-	_, err := os.Stat(filepath.Join(r.folder, manifestName))
-	sealed := err == nil
-	path := filepath.Join(r.folder, journal.FileName)
-	info, err := os.Stat(path)
-	if err == nil && r.damaged != nil && info.Size() == r.damaged.Size() && info.ModTime().Equal(r.damaged.ModTime()) {
-		return nil
-	}
-	r.problem, r.damaged = nil, nil
-	switch {
-	case err != nil:
-		absent := errors.Is(err, fs.ErrNotExist) || errors.Is(err, syscall.ENOTDIR)
-		if !absent || sealed || r.lastEvent > 0 { // else it is about to start, or is no run
-			r.problem = err
-		}
-		return nil
-	case !info.Mode().IsRegular():
-		r.problem = fmt.Errorf("%s is not a regular file", path)
-		return nil
-	case info.Size() < r.Position.Offset:
-		r.problem = fmt.Errorf("%w: it is shorter than it was", journal.ErrDamaged)
-		return nil
-	}
-
-	r.modified = info.ModTime()
-	before := r.Position
-	if info.Size() > before.Offset {
-		if err := f.readEvents(ctx, r, b, path, info.Size()); err != nil {
-			return err
+// forget removes runs from the store. Those that are still here will be read anew.
+func (f *follower) forget(ctx context.Context, runs ...*run) error {
+	var ids []string
+	for _, r := range runs {
+		ids = append(ids, r.id)
+		if *r = (run{stored: stored{id: r.id}, folder: r.folder}); r.folder == "" {
+			delete(f.runs, r.id)
+		} else {
+			f.open[r.id] = r
 		}
 	}
-	switch {
-	case errors.Is(r.problem, journal.ErrDamaged):
-		r.damaged = info
-	case r.problem != nil || !sealed:
-	case info.Size() != r.Position.Offset || r.Ended == "":
-		r.problem = fmt.Errorf("%w: it is sealed, but its end is missing", journal.ErrDamaged)
-	default:
-		r.Sealed = true
-	}
-	if r.Position.Seq == before.Seq && !r.Sealed {
-		return nil
-	}
-	return b.addProgress(&r.stored)
+	return f.store.forget(ctx, ids)
 }
 
-// readEvents stops at size, so that a fast writer cannot keep it for ever.
-func (f *follower) readEvents(ctx context.Context, r *run, b *batch, path string, size int64) error {
-	file, err := os.Open(path)
-	if err != nil {
-		r.problem = err
-		return nil
-	}
-	defer file.Close()
-	for reader := journal.NewReader(io.NewSectionReader(file, 0, size), r.Position); ; {
-		e, err := reader.Next()
-		r.Position = reader.Position()
-		if err != nil {
-			if !errors.Is(err, io.EOF) {
-				r.problem = err
-			}
-			return nil
-		}
-		r.describe(e)
-		if err := b.addEvent(&r.stored, e); err != nil {
-			return err
-		}
-		if b.full() {
-			if err := b.addProgress(&r.stored); err != nil {
-				return err
-			}
-			if err := f.flush(ctx, b); err != nil {
-				return err
-			}
-		}
-	}
-}
-
-func (f *follower) flush(ctx context.Context, b *batch) error {
-	if err := ctx.Err(); err != nil {
+// flush begins to store the batch, once the one before it is stored.
+func (f *follower) flush(ctx context.Context) error {
+	if err := cmp.Or(f.wait(), ctx.Err()); err != nil {
 		return err
 	}
-	news := b.events.Len() > 0
-	if err := f.store.write(b); err != nil {
-		return err
-	}
-	if news {
-		f.lastNews = time.Now()
-	}
+	b, done := f.next, make(chan error, 1)
+	f.next, f.writing = newBatch(), done
+	go func() {
+		err := f.store.write(ctx, b)
+		if err == nil && b.events.Len() > 0 { // nobody reads these before wait
+			f.lastNews = time.Now()
+			f.health.stored(b)
+		}
+		done <- err
+	}()
 	return nil
 }
 
-// live reports whether some run is likely to write more.
-func (f *follower) live() bool {
-	for _, r := range f.open {
-		if r.Ended == "" && r.problem == nil && time.Since(r.modified) < liveFor {
-			return true
-		}
+func (f *follower) wait() (err error) {
+	if f.writing != nil {
+		err, f.writing = <-f.writing, nil
 	}
-	return false
+	return err
 }
 
-func (f *follower) warnings() []string {
-	lines := slices.Clone(f.verdicts.problems)
-	for id, r := range f.open {
+// drain stores all that has been read, and leaves the store free for other statements.
+func (f *follower) drain(ctx context.Context) error {
+	if err := f.flush(ctx); err != nil {
+		return err
+	}
+	return f.wait()
+}
+
+// live counts the runs that are likely to write more.
+func (f *follower) live() (n int) {
+	for _, r := range f.open {
+		if r.Ended == nil && r.problem == nil && time.Since(r.modified) < liveFor {
+			n++
+		}
+	}
+	return n
+}
+
+// settled returns the runs here that the store has no more use for.
+func (f *follower) settled() (ids []string) {
+	for id, r := range f.runs {
+		if r.folder != "" && (r.Sealed || r.expired || r.wholeElsewhere || errors.Is(r.problem, journal.ErrDamaged)) {
+			ids = append(ids, id)
+		}
+	}
+	return ids
+}
+
+func (f *follower) warnings() (lines []string) {
+	for id, r := range f.runs {
 		if r.problem != nil {
 			lines = append(lines, fmt.Sprintf("run %s is indexed only up to event %d: %v", id, r.lastEvent, r.problem))
+		}
+		if r.verdictProblem != nil {
+			lines = append(lines, fmt.Sprintf("the verdicts of run %s are not indexed: %v", id, r.verdictProblem))
 		}
 	}
 	slices.Sort(lines)

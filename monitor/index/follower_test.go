@@ -13,6 +13,7 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
+	"amberlab/monitor/chdb"
 	"amberlab/monitor/event"
 	"amberlab/monitor/journal"
 	"amberlab/replay/evidence"
@@ -50,9 +51,9 @@ func TestKilledMidBatch(t *testing.T) {
 		l.stop()
 		must(t, r.add(each))
 		// A batch is three inserts. Die as the first or second of them lands.
-		table := filepath.Join(l.Dir, dataName, "data", "default", []string{"findings", "events"}[round%2])
+		table := filepath.Join(l.Dir, dataName, chdb.TablesName, "data", "default", []string{"findings", "events"}[round%2])
 		newest := func() (block int) {
-			parts, _ := filepath.Glob(filepath.Join(table, "all_*"))
+			parts, _ := filepath.Glob(filepath.Join(table, "[a0-9]*_*_*_*"))
 			for _, part := range parts {
 				last, _ := strconv.Atoi(strings.Split(filepath.Base(part), "_")[2])
 				block = max(block, last)
@@ -171,7 +172,7 @@ func TestLiveness(t *testing.T) {
 		"crashed": {run{modified: time.Now().Add(-2 * liveFor)}, false},
 		"damaged": {run{modified: time.Now(), problem: journal.ErrDamaged}, false},
 	} {
-		if f := (follower{open: map[string]*run{name: &c.run}}); f.live() != c.live {
+		if f := (follower{open: map[string]*run{name: &c.run}}); (f.live() == 1) != c.live {
 			t.Errorf("a %s run: live = %v", name, !c.live)
 		}
 	}

@@ -19,6 +19,9 @@ const (
 	FormatJSON      Format = "json"       // one array of objects
 )
 
+// formatTyped is for Select alone.
+const formatTyped Format = "Typed"
+
 // ParseFormat reads the name of a Format, in either case.
 func ParseFormat(name string) (Format, error) {
 	format := Format(strings.ToLower(name))
@@ -46,18 +49,20 @@ type layout struct {
 	settings []string
 }
 
+var jsonSettings = []string{
+	"--output_format_json_quote_64bit_integers=0",
+	"--output_format_json_escape_forward_slashes=0",
+	"--output_format_json_validate_utf8=1",
+	"--date_time_output_format=iso",
+}
+
 var layouts = map[Format]layout{
 	FormatTSV:       {name: "TSV"},
 	FormatTSVHeader: {name: "TSVWithNames"},
 	FormatCSV:       {name: "CSV"},
 	FormatCSVHeader: {name: "CSVWithNames"},
-	FormatJSON: {"JSONEachRow", []string{
-		"--output_format_json_array_of_rows=1",
-		"--output_format_json_quote_64bit_integers=0",
-		"--output_format_json_escape_forward_slashes=0",
-		"--output_format_json_validate_utf8=1",
-		"--date_time_output_format=iso",
-	}},
+	FormatJSON:      {"JSONEachRow", append([]string{"--output_format_json_array_of_rows=1"}, jsonSettings...)},
+	formatTyped:     {"JSONCompactEachRowWithNamesAndTypes", jsonSettings},
 	FormatTable: {"PrettyCompactNoEscapesMonoBlock", []string{
 		"--output_format_pretty_max_rows=10000",
 		"--output_format_pretty_row_numbers=0",

@@ -2,21 +2,27 @@
 // SQL on them.
 //
 // Runs write only journals. One indexer process (Serve), started on demand by
-// Start or Query, follows the journals and owns the embedded engine behind a
-// Unix socket that only its user can open. Nothing that happens to the indexer
-// can touch a run.
+// Start or Query, follows the journals into the embedded engine or a server. It
+// listens on a Unix socket that only its user can open. Nothing that happens to
+// the indexer or the server can touch a run.
 //
-// The index mirrors the runs folder. Each event of each journal is stored
-// exactly once, however the indexer ends; a run whose folder is removed leaves
-// the index; and an index that is deleted or cannot be opened is rebuilt. A
-// damaged journal is indexed up to the damage, and every Query warns of it.
+// Each event of each journal is stored exactly once, however the indexer or the
+// server ends. A damaged journal is indexed up to the damage, and every Query
+// warns of it. An embedded index mirrors the runs folder: a run whose folder is
+// removed leaves it, and one that is deleted or cannot be opened is rebuilt. A
+// server keeps a run until it is too old, and no host touches another's runs.
 //
-// The names of the tables events, findings, runs and verdicts, and of their
+// The names of the tables and views that do not start with _, and of their
 // columns, are a promise to users: add to them, never rename. Results, warnings
 // and errors can quote a hostile guest, so escape them before they reach a terminal.
 package index
 
-import "io"
+import (
+	"io"
+	"path/filepath"
+
+	"amberlab/monitor/clickhouse"
+)
 
 // Config says where things are. All users of one index must agree on the paths.
 type Config struct {
@@ -34,19 +40,27 @@ type Config struct {
 	// Warnings, if not nil, gets a line from Query for each journal that could
 	// not be indexed in full.
 	Warnings io.Writer
+	Settings
+}
+
+// folder is the indexer's. A home can have one indexer for each kind of store.
+func (c Config) folder() string {
+	if c.DSN != "" {
+		return filepath.Join(c.Dir, serverName)
+	}
+	return c.Dir
 }
 
 // QueryError is ClickHouse's or the index's objection to a user's SQL: it is
 // wrong, is not read-only, or asks for more than a limit allows.
-type QueryError struct {
-	Message string
-}
-
-func (e *QueryError) Error() string { return e.Message }
+type QueryError = clickhouse.QueryError
 
 // Names in Config.Dir.
 const (
 	socketName = "socket"
 	logName    = "indexer.log"
 	dataName   = "data"
+	serverName = "server"
+	// caughtUpName is empty. Its time of modification is when the last good pass began.
+	caughtUpName = "caught-up"
 )

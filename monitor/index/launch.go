@@ -2,6 +2,8 @@ package index
 
 import (
 	"bytes"
+	"context"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -10,6 +12,7 @@ import (
 	"path/filepath"
 	"strconv"
 	"syscall"
+	"time"
 
 	"golang.org/x/sys/unix"
 
@@ -19,11 +22,24 @@ import (
 const (
 	niceness = 10
 	maxLog   = 1 << 20
+	// helloWithin bounds what Start can cost a run.
+	helloWithin = time.Second
 )
 
 // Start starts the indexer in the background, unless one is running, and does
-// not wait for it. It only makes later queries quicker: Query does not need it.
+// not wait for it. One that has other settings is replaced. Query does not need Start.
 func Start(c Config) error {
+	if conn, err := dial(c.folder()); err == nil {
+		ctx, cancel := context.WithTimeout(context.Background(), helloWithin)
+		defer cancel()
+		if _, err := exchange(ctx, conn, c.stamp(request{Hello: true})); err == nil || ctx.Err() != nil {
+			return nil //nolint:nilerr // one that is too busy to answer is there all the same
+		}
+		// It is on its way out.
+		for held := true; held && ctx.Err() == nil; time.Sleep(retryEvery) {
+			held, _ = locked(filepath.Join(c.folder(), logName)) // launch says what is wrong
+		}
+	}
 	_, err := launch(c)
 	return err
 }
@@ -42,13 +58,18 @@ func launch(c Config) (exited <-chan error, err error) {
 	if len(c.Command) == 0 {
 		return nil, errors.New("no command is configured")
 	}
-	if err := chdb.Require(c.Engine); err != nil {
+	if c.DSN == "" {
+		err = chdb.Require(c.Engine)
+	} else {
+		err = c.DSN.Check()
+	}
+	if err != nil {
 		return nil, err
 	}
-	if err := makeFolder(c.Dir); err != nil {
+	if err := errors.Join(makeFolder(c.Dir), makeFolder(c.folder())); err != nil {
 		return nil, err
 	}
-	log, err := os.OpenFile(filepath.Join(c.Dir, logName), os.O_WRONLY|os.O_CREATE|os.O_APPEND, 0o600)
+	log, err := os.OpenFile(filepath.Join(c.folder(), logName), os.O_WRONLY|os.O_CREATE|os.O_APPEND, 0o600)
 	if err != nil {
 		return nil, err
 	}
@@ -61,8 +82,13 @@ func launch(c Config) (exited <-chan error, err error) {
 	}
 	trimLog(log.Name())
 
+	settings, err := json.Marshal(c.Settings)
+	if err != nil {
+		return nil, err
+	}
 	cmd := exec.Command(c.Command[0], c.Command[1:]...)
 	cmd.Stdout, cmd.Stderr = log, log
+	cmd.Env = append(os.Environ(), settingsVariable+"="+string(settings))
 	cmd.SysProcAttr = &syscall.SysProcAttr{Setsid: true}
 	// A nil entry is closed in the child. Otherwise the indexer would keep open
 	// what our own parent left us, such as a pipe that someone is waiting on.

@@ -135,7 +135,7 @@ func (l *lab) pid() int {
 	l.t.Helper()
 	var conn net.Conn
 	waitFor(l.t, "the indexer to listen", func() bool {
-		conn, _ = dial(l.Dir)
+		conn, _ = dial(l.folder())
 		return conn != nil
 	})
 	defer conn.Close()
@@ -162,7 +162,7 @@ func (l *lab) kill(pid int) {
 
 // parts counts the folders of parts on disk, for all tables, without a query.
 func (l *lab) parts(pattern string) int {
-	names, err := filepath.Glob(filepath.Join(l.Dir, dataName, "store", "*", "*", pattern))
+	names, err := filepath.Glob(filepath.Join(l.Dir, dataName, chdb.TablesName, "store", "*", "*", pattern))
 	must(l.t, err)
 	return len(names)
 }

@@ -44,7 +44,7 @@ func TestFormats(t *testing.T) {
 		{"SELECT 1 -- why; not", FormatTSV, "1\n"},
 		{"/* a */ SELECT ';'; -- b\n", FormatTSV, ";\n"},
 		{"SELECT 1 AS a FORMAT JSONEachRow;", FormatTable, "{\"a\":1}\n"},
-		{"SHOW TABLES NOT LIKE '\\_%'", FormatTSV, "events\nfindings\nruns\nverdicts\n"},
+		{"SHOW TABLES NOT LIKE '\\_%'", FormatTSV, "dns\nevent_counts\nevents\nfindings\nflows\nheartbeats\nhttp\nprocesses\nrule_counts\nruns\nsyscalls\ntranscripts\nverdicts\n"},
 		{"DESCRIBE (SELECT id FROM runs)", FormatCSV, `"id","String","","","","",""` + "\n"},
 	} {
 		if got, _, err := l.try(c.sql, c.format); got != c.want || err != nil {
@@ -182,7 +182,7 @@ func TestQueryOutlivesItsIndexer(t *testing.T) {
 	pid := l.pid()
 	conn, err := dial(l.Dir)
 	must(t, err)
-	if _, err := exchange(ctx, conn, request{Schema: len(migrations) + 1}); err == nil {
+	if _, err := exchange(ctx, conn, request{Schema: schemaVersion(migrations) + 1, Settings: l.digest()}); err == nil {
 		t.Error("the indexer answered a newer client")
 	}
 	l.waitForExit(pid)

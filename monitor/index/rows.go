@@ -1,80 +1,133 @@
 package index
 
 import (
+	"encoding/json"
 	"time"
 
+	"amberlab/monitor/clickhouse"
 	"amberlab/monitor/event"
 	"amberlab/monitor/journal"
 )
 
-// The JSON names of these types are the columns in schema.go.
+// The JSON names of these rows are the columns in schema.go.
 
-// eventRow leaves an event's Finding and Run to the other tables.
 type eventRow struct {
 	RunID string `json:"run_id"`
-	Time  string `json:"ts"`
 	event.Event
 }
 
 type findingRow struct {
-	RunID string `json:"run_id"`
-	Seq   uint64 `json:"seq"`
-	Time  string `json:"ts"`
-	*event.Finding
+	RunID string    `json:"run_id"`
+	Seq   uint64    `json:"seq"`
+	Time  time.Time `json:"ts"`
+	event.Finding
 }
 
 type progressRow struct {
-	RunID      string            `json:"run_id"`
-	Scenario   string            `json:"scenario"`
-	Template   string            `json:"template"`
-	VMM        string            `json:"vmm"`
-	Labels     map[string]string `json:"labels,omitempty"`
-	Observe    bool              `json:"observe"`
-	Parent     string            `json:"parent"`
-	ParentSeal string            `json:"parent_seal"`
-	ParentStep int               `json:"parent_step"`
-	Link       string            `json:"link"`
-	Lifted     bool              `json:"lifted"`
-	Started    string            `json:"started"`
-	Ended      string            `json:"ended,omitempty"`
-	Outcome    event.Outcome     `json:"outcome"`
-	Reason     string            `json:"reason"`
-	Score      *float64          `json:"score"`
+	RunID  string `json:"run_id"`
+	HostID string `json:"host_id"`
+	Host   string `json:"host"`
+	event.Run
+	Started   time.Time  `json:"started"`
+	Ended     *time.Time `json:"ended"`
+	Events    uint64     `json:"events"`
+	LastEvent time.Time  `json:"last_event"`
+	Indexed   time.Time  `json:"indexed"`
+	Sealed    bool       `json:"sealed"`
+	State     string     `json:"state"`
+}
+
+// progress is what an indexer needs to go on with a run. It is stored as JSON.
+type progress struct {
+	Run       event.Run  `json:"run"`
+	Started   time.Time  `json:"started"`
+	Ended     *time.Time `json:"ended"`
+	LastEvent time.Time  `json:"last_event"`
 	// Position is a place before which every event and finding is stored.
 	Position journal.Position `json:"position"`
 	// Sealed says that the journal will not change and has been read to its end.
 	Sealed bool `json:"sealed"`
+	// Removing says that the run's rows are on their way out, however whole they look.
+	Removing bool `json:"removing"`
 }
 
 const outcomeRunning event.Outcome = "running"
 
 // describe takes from e what it says about the run.
-func (p *progressRow) describe(e event.Event) {
-	if e.Seq == 1 {
-		p.Started, p.Outcome = timestamp(e.Time), outcomeRunning
+func (p *progress) describe(e *event.Event) {
+	if p.LastEvent = e.Time; e.Seq == 1 {
+		p.Started, p.Run.Outcome = e.Time, outcomeRunning
 	}
-	if e.Run == nil {
-		return
-	}
-	switch e.Kind {
-	case event.KindRunStart:
-		p.Scenario, p.Template, p.VMM, p.Labels = e.Run.Scenario, e.Run.Template, e.Run.VMM, e.Run.Labels
-		p.Observe = e.Run.Observe
-		p.Parent, p.ParentSeal, p.ParentStep, p.Link, p.Lifted = e.Run.Parent, e.Run.ParentSeal, e.Run.ParentStep, e.Run.Link, e.Run.Lifted
-	case event.KindRunEnd:
-		p.Ended, p.Outcome, p.Reason, p.Score = timestamp(e.Time), e.Run.Outcome, e.Run.Reason, e.Run.Score
+	switch run := &p.Run; {
+	case e.Run == nil:
+	case e.Kind == event.KindRunStart:
+		*run = *e.Run
+		run.ID, run.Outcome, run.Reason, run.Score, run.Containment = "", outcomeRunning, "", nil, ""
+	case e.Kind == event.KindRunEnd:
+		p.Ended = new(e.Time)
+		run.Outcome, run.Reason, run.Score, run.Containment = e.Run.Outcome, e.Run.Reason, e.Run.Score, e.Run.Containment
 	}
 }
 
-// timestamp keeps within the range of DateTime64(9). ClickHouse would refuse a
-// whole batch, with every other run's events, over one time outside it.
-func timestamp(t time.Time) string {
-	earliest, latest := time.Unix(0, 0), time.Date(2262, 1, 1, 0, 0, 0, 0, time.UTC)
-	switch {
-	case t.Before(earliest):
-		t = earliest
-	case t.After(latest):
-		t = latest
+// inRange keeps within DateTime64(9). ClickHouse would refuse a whole batch,
+// with every other run's events, over one time outside it.
+func inRange(t time.Time) time.Time {
+	const latest = 9214646400 // 2262
+	switch seconds := t.Unix(); {
+	case seconds < 0:
+		return time.Unix(0, 0).UTC()
+	case seconds >= latest:
+		return time.Unix(latest, 0).UTC()
 	}
-	return t.UTC().Format("2006-01-02 15:04:05.000000000")
+	return t
+}
+
+// batch holds rows for each table, from any number of runs.
+type batch struct {
+	findings *clickhouse.Rows[findingRow]
+	events   *clickhouse.Rows[eventRow]
+	progress *clickhouse.Rows[progressRow]
+	// bytes counts what the events took in their journals.
+	bytes int64
+	// oldest is the time of the oldest event of a run that was followed live.
+	oldest time.Time
+}
+
+func newBatch() *batch {
+	return &batch{
+		findings: clickhouse.NewRows[findingRow]("findings"),
+		events:   clickhouse.NewRows[eventRow]("events"),
+		progress: clickhouse.NewRows[progressRow]("_progress"),
+	}
+}
+
+// batchBytes bounds memory, and keeps an insert well below the rows of one block.
+const batchBytes = 24 << 20
+
+func (b *batch) full() bool { return b.bytes >= batchBytes }
+
+// addEvent adds row to the tables that do not hold it yet.
+func (b *batch) addEvent(run *stored, row *eventRow) {
+	if row.Kind == event.KindFinding && row.Seq > run.lastFinding {
+		finding := findingRow{RunID: run.id, Seq: row.Seq, Time: row.Time}
+		if row.Finding != nil {
+			finding.Finding = *row.Finding
+			finding.Count = 0 // it has no column: the tallies hold it
+		}
+		b.findings.Add(&finding)
+		run.lastFinding = row.Seq
+	}
+	if row.Seq > run.lastEvent {
+		b.events.Add(row)
+		run.lastEvent = row.Seq
+	}
+}
+
+func (b *batch) addProgress(host Host, id string, p progress) error {
+	state, err := json.Marshal(p)
+	b.progress.Add(&progressRow{
+		RunID: id, HostID: host.ID, Host: host.Name, Run: p.Run, Started: inRange(p.Started), Ended: p.Ended,
+		Events: p.Position.Seq, LastEvent: inRange(p.LastEvent), Indexed: time.Now(), Sealed: p.Sealed, State: string(state),
+	})
+	return err
 }

@@ -27,12 +27,12 @@ func screen(formatted string) error {
 		passed := before == "(" && after == "," && (strings.HasPrefix(tokens[i-2], "array") || strings.HasPrefix(tokens[i-2], "map"))
 		switch {
 		case tokens[i] == "SETTINGS" && (tokens[2] != "SHOW" || i > 4):
-			return &QueryError{"a query cannot change settings (leave out SETTINGS)"}
+			return &QueryError{Message: "a query cannot change settings (leave out SETTINGS)"}
 		case after != "(" && before != "APPLY" && (!passed || name == "null"):
 		case name == "file":
-			return &QueryError{"a query cannot read the host's files (leave out the function file, or give a column of that name another)"}
+			return &QueryError{Message: "a query cannot read the host's files (leave out the function file, or give a column of that name another)"}
 		case takesSQL.MatchString(name):
-			return &QueryError{fmt.Sprintf("a query cannot use %s, which can be made to read the host's files (use arrayJoin or numbers to make rows)", tokens[i])}
+			return &QueryError{Message: fmt.Sprintf("a query cannot use %s, which can be made to read the host's files (use arrayJoin or numbers to make rows)", tokens[i])}
 		}
 	}
 	return nil

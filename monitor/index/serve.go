@@ -3,6 +3,7 @@ package index
 import (
 	"context"
 	"encoding/gob"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
@@ -30,15 +31,21 @@ const (
 	liveFor = 10 * time.Minute
 	// clientWithin bounds sending a request and taking a reply.
 	clientWithin = time.Minute
-	// drainWithin bounds the wait for cancelled queries on the way out.
-	drainWithin = 10 * time.Second
+	// patientAfter is the number of failures in a row after which polls are five times rarer.
+	patientAfter = 30
 )
 
 // Serve is the indexer. It returns nil at once if another process owns the
 // index. Otherwise it returns when ctx ends, on Stop, soon after c.Dir is
 // deleted, or after a minute with no client, no new event and no live run.
-// It loads the engine, so give it a process of its own that exits afterwards.
+// It outlasts any outage of a server, since events may be waiting for it.
 func Serve(ctx context.Context, c Config) error {
+	if handed := os.Getenv(settingsVariable); handed != "" {
+		c.Settings = Settings{}
+		if err := json.Unmarshal([]byte(handed), &c.Settings); err != nil {
+			return fmt.Errorf("read %s: %w (unset it)", settingsVariable, err)
+		}
+	}
 	if err := serve(ctx, c); err != nil {
 		return fmt.Errorf("index %s: %w", c.Runs, err)
 	}
@@ -46,10 +53,10 @@ func Serve(ctx context.Context, c Config) error {
 }
 
 func serve(ctx context.Context, c Config) error {
-	if err := makeFolder(c.Dir); err != nil {
+	if err := errors.Join(makeFolder(c.Dir), makeFolder(c.folder())); err != nil {
 		return err
 	}
-	folder, err := os.Open(c.Dir)
+	folder, err := os.Open(c.folder())
 	if err != nil {
 		return err
 	}
@@ -57,15 +64,14 @@ func serve(ctx context.Context, c Config) error {
 	if owner, err := tryLock(folder); !owner {
 		return err
 	}
-	library, err := chdb.Load(c.Engine)
+	if err := makeCaughtUp(inside(folder, caughtUpName)); err != nil {
+		return err
+	}
+	store, closer, err := c.openStore(ctx, folder)
 	if err != nil {
 		return err
 	}
-	db, err := openEngine(library, folder)
-	if err != nil {
-		return err
-	}
-	defer db.close()
+	defer closer()
 	listener, err := listen(folder)
 	if err != nil {
 		return err
@@ -74,18 +80,19 @@ func serve(ctx context.Context, c Config) error {
 	ctx, stop := context.WithCancel(ctx)
 	defer stop()
 	s := &server{
-		dir: c.Dir, engine: db, stop: stop,
-		follower: &follower{dir: c.Runs, store: store{db}, verdicts: verdicts{read: c.Verdicts}},
-		waiting:  make(chan chan<- reply),
+		dir: c.folder(), folder: folder, settings: c.digest(), stop: stop,
+		follower: &follower{dir: c.Runs, store: store, verdicts: c.Verdicts, retention: c.retention()},
+		waiting:  make(chan waiter),
+	}
+	if s.engine, _ = store.db.(*engine); s.engine != nil {
+		// All that is stored survives this, and no statement can hold up the exit.
+		context.AfterFunc(ctx, s.engine.Kill)
 	}
 	s.handlers.Go(func() { s.accept(ctx, listener) })
 	s.follow(ctx)
 
 	stop()
 	err = listener.Close()
-	// The engine cannot be closed, nor the lock let go, under a running query.
-	// All that is stored survives a sudden exit.
-	defer time.AfterFunc(drainWithin, func() { log.Fatal("exiting under a query that will not stop") }).Stop()
 	s.handlers.Wait()
 	return err
 }
@@ -111,16 +118,25 @@ func listen(folder *os.File) (net.Listener, error) {
 
 type server struct {
 	dir      string
-	engine   *engine
+	folder   *os.File
+	settings string    // a digest
+	engine   *engine   // nil with a server
 	follower *follower // used only by follow
 	stop     context.CancelFunc
 	handlers sync.WaitGroup
-	// waiting takes a channel on which to report the next catching up.
-	waiting chan chan<- reply
+	waiting  chan waiter
+	// answering is read-locked while a query is under way.
+	answering sync.RWMutex
 
 	mu         sync.Mutex
 	clients    int
 	lastClient time.Time
+}
+
+// waiter is a request, and where to report the next catching up.
+type waiter struct {
+	request
+	report chan reply
 }
 
 // follow catches up with the journals at each poll and for each query, until
@@ -130,59 +146,100 @@ func (s *server) follow(ctx context.Context) {
 	poll := time.NewTimer(0)
 	defer poll.Stop()
 	var failure string
-	for {
-		var waiters []chan<- reply
+	for failures := 0; ; {
+		var waiters []waiter
 		select {
 		case <-ctx.Done():
 			return
 		case <-poll.C:
-		case waiter := <-s.waiting:
-			waiters = append(waiters, waiter)
+		case w := <-s.waiting:
+			waiters = append(waiters, w)
 		}
 		// One pass serves all who asked before it began.
 		for more := true; more; {
 			select {
-			case waiter := <-s.waiting:
-				waiters = append(waiters, waiter)
+			case w := <-s.waiting:
+				waiters = append(waiters, w)
 			default:
 				more = false
 			}
 		}
 
-		err := s.follower.catchUp(ctx, len(waiters) > 0)
-		if ctx.Err() != nil || s.deleted() {
+		began := time.Now()
+		err := s.pass(ctx, waiters)
+		if ctx.Err() != nil || s.deleted() || s.engineGone() {
 			return
 		}
 		report := reply{Warnings: s.follower.warnings()}
-		if err != nil {
-			if report.Failure = fmt.Sprintf("%.1000s", err); report.Failure != failure {
-				log.Print(report.Failure)
-			}
+		if err == nil {
+			failures = 0
+		} else if failures, report.Failure = failures+1, s.follower.health.failed(err); report.Failure != failure {
+			log.Print(report.Failure)
 		}
 		failure = report.Failure
-		for _, waiter := range waiters {
-			waiter <- report
+		for _, w := range waiters {
+			if report.Settled = nil; w.Settled {
+				report.Settled = s.follower.settled()
+			}
+			w.report <- report
 		}
-		if time.Since(started) > idleAfter && s.idle() {
+		if time.Since(started) > idleAfter && s.idle() && (err == nil || s.engine != nil) {
 			return
 		}
 		trimLog(filepath.Join(s.dir, logName))
-		poll.Reset(pollEvery)
+		if failures > patientAfter {
+			poll.Reset(5 * pollEvery)
+		} else {
+			poll.Reset(max(pollEvery/4, pollEvery-time.Since(began)))
+		}
 	}
+}
+
+func (s *server) pass(ctx context.Context, waiters []waiter) error {
+	for _, w := range waiters {
+		if w.Reindex {
+			if err := s.follower.reindex(ctx, w.Prune); err != nil {
+				return err
+			}
+		}
+	}
+	began := time.Now()
+	if err := s.follower.catchUp(ctx, len(waiters) > 0); err != nil {
+		return err
+	}
+	_ = os.Chtimes(inside(s.folder, caughtUpName), began, began) // without it, Lag errs on the high side
+	return s.follower.beat(ctx)
 }
 
 // deleted reports whether the index's folder has been removed or emptied, even
 // if another has taken its place.
 func (s *server) deleted() bool {
-	_, err := os.Stat(filepath.Join(s.dir, socketName))
-	return err != nil || !s.engine.storedIn(s.dir)
+	ours, err1 := os.Stat(inside(s.folder, socketName))
+	there, err2 := os.Stat(filepath.Join(s.dir, socketName))
+	return err1 != nil || err2 != nil || !os.SameFile(ours, there) || s.engine != nil && !s.engine.storedIn(s.dir)
+}
+
+// engineGone reports whether the embedded engine has ended. It first lets the
+// query that was to blame, if any, be told so.
+func (s *server) engineGone() bool {
+	if s.engine == nil {
+		return false
+	}
+	select {
+	case <-s.engine.Exited():
+		s.answering.Lock()
+		defer s.answering.Unlock()
+		return true
+	default:
+		return false
+	}
 }
 
 func (s *server) idle() bool {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	return s.clients == 0 && time.Since(s.lastClient) > idleAfter &&
-		time.Since(s.follower.lastNews) > idleAfter && !s.follower.live()
+		time.Since(s.follower.lastNews) > idleAfter && s.follower.live() == 0
 }
 
 func (s *server) countClient(change int) {
@@ -221,7 +278,7 @@ func (s *server) handle(ctx context.Context, conn net.Conn) {
 	if gob.NewDecoder(io.LimitReader(conn, 2*maxSQL)).Decode(&r) != nil {
 		return
 	}
-	if r.Stop || r.Schema > len(migrations) {
+	if r.Stop || r.Schema > schemaVersion(migrations) || r.Settings != s.settings {
 		s.stop()
 		return
 	}
@@ -230,32 +287,49 @@ func (s *server) handle(ctx context.Context, conn net.Conn) {
 		_, _ = conn.Read(make([]byte, 1))
 		cancel()
 	}()
-	if answer := s.answer(ctx, r); ctx.Err() == nil && !s.deleted() {
+	var answer reply
+	if !r.Hello {
+		answer = s.catchUp(ctx, r)
+	}
+	if r.Query != nil && s.engine != nil && answer.Failure == "" && ctx.Err() == nil {
+		s.answering.RLock()
+		defer s.answering.RUnlock()
+		if !s.query(ctx, r.Query, &answer) {
+			return
+		}
+	}
+	if ctx.Err() == nil && !s.deleted() {
 		_ = conn.SetWriteDeadline(time.Now().Add(clientWithin))
 		_ = gob.NewEncoder(conn).Encode(answer)
 	}
 }
 
-// answer returns nothing of use once ctx has ended.
-func (s *server) answer(ctx context.Context, r request) (answer reply) {
-	caughtUp := make(chan reply, 1)
+// catchUp returns nothing of use once ctx has ended.
+func (s *server) catchUp(ctx context.Context, r request) (answer reply) {
+	w := waiter{r, make(chan reply, 1)}
 	select {
-	case s.waiting <- caughtUp:
+	case s.waiting <- w:
 	case <-ctx.Done():
 	}
 	select {
-	case answer = <-caughtUp:
+	case answer = <-w.report:
 	case <-ctx.Done():
 	}
-	if ctx.Err() != nil || answer.Failure != "" {
-		return answer
+	return answer
+}
+
+// query fills in answer, or returns false if the next indexer should be asked.
+func (s *server) query(ctx context.Context, q *userQuery, answer *reply) bool {
+	if q.Untrusted && s.engine.Unconfined != nil {
+		answer.Refusal = "run the query: SQL from others needs a confined engine: " + s.engine.Unconfined.Error()
+		return true
 	}
-	result, err := s.engine.userQuery(ctx, r.SQL, r.Format)
+	var err error
+	answer.Result, err = s.engine.userQuery(ctx, q)
 	if mistake, ok := errors.AsType[*QueryError](err); ok {
 		answer.Mistake = mistake.Message
 	} else if err != nil {
 		answer.Failure = err.Error()
 	}
-	answer.Result = result
-	return answer
+	return !errors.Is(err, chdb.ErrGone)
 }

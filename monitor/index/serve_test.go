@@ -14,6 +14,8 @@ import (
 
 	"golang.org/x/sync/errgroup"
 	"golang.org/x/sys/unix"
+
+	"amberlab/monitor/chdb"
 )
 
 func TestMissingEngineNamesTheRemedy(t *testing.T) {
@@ -168,9 +170,9 @@ func TestBrokenIndexIsRebuilt(t *testing.T) {
 	l := newLab(t)
 	l.finished("a", 10)
 	l.expectOnce(1, 12, 1)
-	for _, pattern := range []string{"metadata/default/events.sql", "data/default/events/all_*/checksums.txt"} {
+	for _, pattern := range []string{"metadata/default/events.sql", "data/default/events/2*/checksums.txt"} {
 		l.stop()
-		files, _ := filepath.Glob(filepath.Join(l.Dir, dataName, pattern))
+		files, _ := filepath.Glob(filepath.Join(l.Dir, dataName, chdb.TablesName, pattern))
 		if len(files) == 0 {
 			t.Fatalf("no %s to break", pattern)
 		}

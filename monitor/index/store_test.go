@@ -1,7 +1,7 @@
 package index
 
 import (
-	"bytes"
+	"context"
 	"errors"
 	"fmt"
 	"os"
@@ -9,60 +9,109 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"time"
 
-	"amberlab/monitor/chdb"
+	"amberlab/monitor/clickhouse"
 	"amberlab/monitor/event"
+	"amberlab/monitor/journal"
 )
 
-// tapped passes statements to the real engine by way of a hook.
-type tapped func(sql []byte) ([]byte, error)
+// tapped passes statements to a real database by way of a hook. what is the
+// statement, or for an insert the table's name.
+type tapped struct {
+	database
+	hook func(what string, rows int, do func() error) error
+}
 
-func (t tapped) exec(sql []byte) ([]byte, error) { return t(sql) }
+func (t tapped) Exec(ctx context.Context, sql string) error {
+	return t.hook(sql, 0, func() error { return t.database.Exec(ctx, sql) })
+}
 
-// TestStore runs the engine in this process, to come between it and the
-// follower. A process has one engine, so the subtests share it.
-func TestStore(t *testing.T) {
+func (t tapped) Strings(ctx context.Context, sql string) (rows [][]string, err error) {
+	err = t.hook(sql, 0, func() error {
+		rows, err = t.database.Strings(ctx, sql)
+		return err
+	})
+	return rows, err
+}
+
+func (t tapped) Insert(ctx context.Context, b *clickhouse.Block) error {
+	return t.hook(b.Table, b.Len(), func() error { return t.database.Insert(ctx, b) })
+}
+
+func newEngine(t *testing.T) *engine {
 	l := newLab(t)
-	library, err := chdb.Load(l.Engine)
-	must(t, err)
 	folder, err := os.Open(t.TempDir())
 	must(t, err)
-	defer folder.Close()
-	db, err := openEngine(library, folder)
+	t.Cleanup(func() { folder.Close() })
+	db, err := openEngine(t.Context(), l.Engine, folder)
 	must(t, err)
-	defer db.close()
+	t.Cleanup(func() { db.Close() })
+	return db
+}
 
-	// follow starts each subtest with no runs, which also empties the tables.
-	follow := func(t *testing.T, through database) (*lab, *follower) {
-		l := &lab{Config{Runs: t.TempDir()}, t}
-		must(t, (&follower{dir: l.Runs, store: store{db}}).catchUp(t.Context(), true))
-		return l, &follower{dir: l.Runs, store: store{through}}
+func expectText(t *testing.T, db database, sql, want string) {
+	t.Helper()
+	rows, err := db.Strings(t.Context(), sql)
+	must(t, err)
+	if got := strings.Join(slices.Concat(rows...), " "); got != want {
+		t.Errorf("%s\n got %q\nwant %q", sql, got, want)
 	}
-	expectRows := func(t *testing.T, events, findings int) {
-		t.Helper()
-		for table, want := range map[string]int{"events": events, "findings": findings} {
-			got, err := selectRows[struct{ N, U int }](db, "SELECT count() AS n, uniqExact(run_id, seq) AS u FROM "+table)
-			must(t, err)
-			if got[0].N != want || got[0].U != want {
-				t.Errorf("%s has %d rows, %d distinct; want %d", table, got[0].N, got[0].U, want)
-			}
-		}
+}
+
+// expectRows checks that no row is stored twice, and that the roll-up agrees.
+func expectRows(t *testing.T, db database, events, findings int) {
+	t.Helper()
+	const counts = "SELECT toString(count()), toString(uniqExact(run_id, seq)) FROM "
+	expectText(t, db, counts+"events", fmt.Sprint(events, events))
+	expectText(t, db, counts+"findings", fmt.Sprint(findings, findings))
+	expectText(t, db, "SELECT toString(sum(events)) FROM event_counts", fmt.Sprint(events))
+}
+
+func emptyTables(t *testing.T, db database) {
+	for _, table := range []string{"events", "findings", "_progress", "_verdicts"} {
+		must(t, db.Exec(t.Context(), "ALTER TABLE "+table+" DROP PARTITION ALL"))
+	}
+}
+
+// old writes a sealed run of two events, which ended some days ago.
+func (l *lab) old(id string, days int) {
+	l.t.Helper()
+	r := l.start(id)
+	must(l.t, r.end(completed))
+	file, err := os.Open(l.journal(id))
+	must(l.t, err)
+	defer file.Close()
+	var aged strings.Builder
+	_, err = journal.Withhold(&aged, file, func(e *event.Event) bool {
+		e.Time = e.Time.AddDate(0, 0, -days)
+		return true
+	})
+	must(l.t, errors.Join(err, os.WriteFile(l.journal(id), []byte(aged.String()), 0o644)))
+}
+
+// TestStore comes between the engine and the follower.
+func TestStore(t *testing.T) {
+	db := newEngine(t)
+	follow := func(t *testing.T, through database) (*lab, *follower) {
+		emptyTables(t, db)
+		l := &lab{Config{Runs: t.TempDir()}, t}
+		return l, &follower{dir: l.Runs, store: store{db: through}}
 	}
 
 	for _, table := range []string{"findings", "events", "_progress"} {
 		for _, lost := range []string{"insert", "acknowledgement"} {
 			t.Run(fmt.Sprintf("survives_a_lost_%s_for_%s", lost, table), func(t *testing.T) {
 				errLost, armed := errors.New("lost"), false
-				l, f := follow(t, tapped(func(sql []byte) ([]byte, error) {
-					if !armed || !bytes.HasPrefix(sql, []byte("INSERT INTO "+table)) {
-						return db.exec(sql)
+				l, f := follow(t, tapped{db, func(what string, _ int, do func() error) error {
+					if !armed || what != table {
+						return do()
 					}
 					if armed = false; lost == "acknowledgement" {
-						_, err := db.exec(sql)
-						must(t, err)
+						return errors.Join(do(), errLost)
 					}
-					return nil, errLost
-				}))
+					return errLost
+				}})
 				old := l.start("old")
 				must(t, old.add(10))
 				must(t, f.catchUp(t.Context(), true))
@@ -74,7 +123,7 @@ func TestStore(t *testing.T) {
 				}
 				must(t, old.add(10))
 				must(t, f.catchUp(t.Context(), true))
-				expectRows(t, 31+12, 4)
+				expectRows(t, db, 31+12, 4)
 			})
 		}
 	}
@@ -87,59 +136,79 @@ func TestStore(t *testing.T) {
 			"events DELETE WHERE seq = 5", "events DELETE WHERE seq > 15", "events DELETE WHERE 1",
 			"findings DELETE WHERE seq = 11", "_progress DELETE WHERE 1",
 		} {
-			_, err := db.exec([]byte("ALTER TABLE " + loss))
-			must(t, err)
-			must(t, (&follower{dir: l.Runs, store: store{db}}).catchUp(t.Context(), true))
-			expectRows(t, 22, 2)
+			must(t, db.Exec(t.Context(), "ALTER TABLE "+loss))
+			must(t, (&follower{dir: l.Runs, store: f.store}).catchUp(t.Context(), true))
+			expectRows(t, db, 22, 2)
 		}
 	})
 
 	t.Run("reads_a_large_journal_in_bounded_batches", func(t *testing.T) {
 		const size, count = 100_000, 300
 		largest := 0
-		l, f := follow(t, tapped(func(sql []byte) ([]byte, error) {
-			largest = max(largest, len(sql))
-			return db.exec(sql)
-		}))
+		l, f := follow(t, tapped{db, func(_ string, rows int, do func() error) error {
+			largest = max(largest, rows)
+			return do()
+		}})
 		r := l.start("a")
 		for range count {
 			must(t, r.Append(&event.Event{Kind: event.KindExec, Detail: strings.Repeat("x", size)}))
 		}
 		must(t, f.catchUp(t.Context(), true))
-		expectRows(t, count+1, 0)
-		if largest > batchBytes+2*size {
-			t.Errorf("an insert of %d bytes", largest)
+		expectRows(t, db, count+1, 0)
+		if largest > batchBytes/size+2 {
+			t.Errorf("an insert of %d rows", largest)
 		}
 	})
 
 	t.Run("never_returns_to_a_sealed_run", func(t *testing.T) {
 		statements := 0
-		l, f := follow(t, tapped(func(sql []byte) ([]byte, error) {
+		l, f := follow(t, tapped{db, func(_ string, _ int, do func() error) error {
 			statements++
-			return db.exec(sql)
-		}))
+			return do()
+		}})
 		l.finished("a", 10)
 		l.start("quiet")
 		must(t, f.catchUp(t.Context(), true))
 		must(t, os.Remove(l.journal("a"))) // any look at it would now warn
 		statements = 0
 		must(t, f.catchUp(t.Context(), true))
-		restarted := &follower{dir: l.Runs, store: store{db}}
+		restarted := &follower{dir: l.Runs, store: store{db: db}}
 		must(t, restarted.catchUp(t.Context(), true))
 		if warnings := append(f.warnings(), restarted.warnings()...); statements != 0 || len(warnings) != 0 {
 			t.Errorf("%d statements and warnings %q with nothing new", statements, warnings)
 		}
-		expectRows(t, 13, 1)
+		expectRows(t, db, 13, 1)
 	})
 
 	t.Run("ignores_hidden_folders", func(t *testing.T) {
 		l, f := follow(t, db)
 		l.finished(".partial", 10)
 		must(t, f.catchUp(t.Context(), false))
-		expectRows(t, 0, 0)
+		expectRows(t, db, 0, 0)
 		must(t, os.Rename(filepath.Join(l.Runs, ".partial"), filepath.Join(l.Runs, "whole")))
 		must(t, f.catchUp(t.Context(), false))
-		expectRows(t, 12, 1)
+		expectRows(t, db, 12, 1)
+	})
+
+	t.Run("keeps_runs_for_their_retention", func(t *testing.T) {
+		l, f := follow(t, db)
+		l.old("stored", 40)
+		l.old("recent", 20)
+		must(t, f.catchUp(t.Context(), true))
+		l.old("unseen", 40)
+		for days, want := range []string{0: "recent stored unseen", 30: "recent", 50: "recent stored unseen"} {
+			if want == "" {
+				continue
+			}
+			f := &follower{dir: l.Runs, store: f.store, retention: time.Duration(days) * 24 * time.Hour}
+			must(t, f.catchUp(t.Context(), true))
+			must(t, f.catchUp(t.Context(), true))
+			expectText(t, db, "SELECT id FROM runs ORDER BY id", want)
+			expectRows(t, db, 2*len(strings.Fields(want)), 0)
+			if settled := f.settled(); len(settled) != 3 {
+				t.Errorf("only %q are settled", settled)
+			}
+		}
 	})
 
 	t.Run("migrates_once_and_never_back", func(t *testing.T) {
@@ -147,12 +216,11 @@ func TestStore(t *testing.T) {
 		l.finished("a", 10)
 		must(t, f.catchUp(t.Context(), true))
 		next := append(slices.Clone(migrations), []string{"ALTER TABLE events ADD COLUMN extra UInt8"})
-		must(t, migrate(db, next))
-		must(t, migrate(db, next)) // the step would fail if repeated
-		_, err := db.exec([]byte("SELECT extra FROM events"))
-		must(t, err)
-		expectRows(t, 12, 1)
-		if err := migrate(db, migrations); err == nil || !strings.Contains(err.Error(), "newer") {
+		must(t, migrate(t.Context(), db, next))
+		must(t, migrate(t.Context(), db, next)) // the step would fail if repeated
+		must(t, db.Exec(t.Context(), "SELECT extra FROM events"))
+		expectRows(t, db, 12, 1)
+		if err := migrate(t.Context(), db, migrations); err == nil || !strings.Contains(err.Error(), "newer") {
 			t.Errorf("migrating back: %v", err)
 		}
 	})

@@ -45,8 +45,8 @@ func TestTimestampsStayInRange(t *testing.T) {
 		"2262-01-01 00:00:00.000000000": time.Date(9999, 1, 1, 0, 0, 0, 0, time.UTC),
 		"2026-03-04 04:06:07.000000008": time.Date(2026, 3, 4, 5, 6, 7, 8, time.FixedZone("", 3600)),
 	} {
-		if got := timestamp(at); got != want {
-			t.Errorf("timestamp(%v) = %s, want %s", at, got, want)
+		if got := inRange(at).UTC().Format("2006-01-02 15:04:05.000000000"); got != want {
+			t.Errorf("inRange(%v) = %s, want %s", at, got, want)
 		}
 	}
 }

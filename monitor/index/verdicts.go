@@ -1,18 +1,22 @@
 package index
 
 import (
-	"bytes"
+	"context"
+	"encoding/json"
 	"fmt"
 	"os"
 	"path/filepath"
-	"slices"
 	"time"
 
-	"amberlab/monitor/event"
+	"amberlab/monitor/clickhouse"
 )
 
-// annexDir is the folder of a run that grows after its seal.
-const annexDir = "annexes"
+const (
+	// annexDir is the folder of a run that grows after its seal.
+	annexDir = "annexes"
+	// verdictsEvery is how often a server is told of new verdicts unasked. Every run must be looked at.
+	verdictsEvery = 5 * time.Second
+)
 
 // Verdict is a row of the table verdicts.
 type Verdict struct {
@@ -22,93 +26,67 @@ type Verdict struct {
 	Who      string    `json:"who"`
 	Why      string    `json:"why"`
 	Key      string    `json:"key"`
-	Time     time.Time `json:"-"`
+	Time     time.Time `json:"ts"`
 }
 
-type verdictRow struct {
-	Generation int64  `json:"generation"`
-	RunID      string `json:"run_id"`
-	Number     int    `json:"number"`
-	Stamp      string `json:"ts"`
-	Standing   bool   `json:"standing"`
-	Verdict
+type verdictsRow struct {
+	RunID    string `json:"run_id"`
+	HostID   string `json:"host_id"`
+	Verdicts string `json:"verdicts"`
 }
 
-// verdicts mirrors the runs' verdicts. They are few, so any change stores them all anew.
-type verdicts struct {
-	read func(folder string) ([]Verdict, error)
-	// known goes by run, and is nil until the table has been written.
-	known map[string]annexed
-	// problems has a warning for each run whose verdicts cannot be read.
-	problems []string
-}
-
-type annexed struct {
-	// listing changes when an annex is added, or the run is replaced.
-	listing string
-	all     []Verdict
-	problem error
-}
-
-func (v *verdicts) catchUp(runs string, db database) error {
-	if v.read == nil {
+// storeVerdicts replaces the row of each run whose verdicts have changed.
+func (f *follower) storeVerdicts(ctx context.Context) error {
+	if f.verdicts == nil {
 		return nil
 	}
-	entries, _ := os.ReadDir(runs) // the follower has just listed it
-	now, changed := map[string]annexed{}, v.known == nil
-	v.problems = nil
-	for _, entry := range entries {
-		id, folder := event.Text([]byte(entry.Name())), filepath.Join(runs, entry.Name())
-		info, err := os.Stat(filepath.Join(folder, annexDir))
-		if err != nil || id[0] == '.' {
+	rows := clickhouse.NewRows[verdictsRow]("_verdicts")
+	for _, r := range f.runs {
+		if r.folder == "" || r.expired {
 			continue
 		}
-		annexes, _ := os.ReadDir(filepath.Join(folder, annexDir)) // read says what is wrong
-		run := v.known[id]
-		if listing := fmt.Sprint(len(annexes), info.ModTime()); listing != run.listing || run.problem != nil {
-			before := run.all
-			run.all, run.problem = v.read(folder)
-			run.listing, changed = listing, changed || !slices.Equal(before, run.all)
+		// The listing changes when an annex is added, or the run is replaced.
+		listing := "none"
+		info, err := os.Stat(filepath.Join(r.folder, annexDir))
+		if err == nil {
+			annexes, _ := os.ReadDir(filepath.Join(r.folder, annexDir)) // f.verdicts says what is wrong
+			listing = fmt.Sprint(len(annexes), info.ModTime())
 		}
-		if now[id] = run; run.problem != nil {
-			v.problems = append(v.problems, fmt.Sprintf("the verdicts of run %s are not indexed: %v", id, run.problem))
+		if listing == r.annexes && r.verdictProblem == nil {
+			continue
 		}
-	}
-	for id, run := range v.known {
-		_, stays := now[id]
-		changed = changed || !stays && len(run.all) > 0
-	}
-	if v.known = now; !changed {
-		return nil
-	}
-	err := v.store(db)
-	if err != nil {
-		v.known = nil
-	}
-	return err
-}
-
-// store adds a generation before it deletes the last, so that a query meanwhile sees one whole.
-func (v *verdicts) store(db database) error {
-	generation := time.Now().UnixNano()
-	var insert bytes.Buffer
-	for id, run := range v.known {
-		for i, one := range run.all {
-			replaced := slices.ContainsFunc(run.all[i+1:], func(later Verdict) bool { return later.Rule == one.Rule })
-			if err := addRow(&insert, "_verdicts", verdictRow{generation, id, i + 1, timestamp(one.Time), !replaced, one}); err != nil {
-				return err
-			}
+		var all []Verdict
+		if r.annexes, r.verdictProblem = listing, nil; err == nil {
+			all, r.verdictProblem = f.verdicts(r.folder)
 		}
-	}
-	if insert.Len() > 0 {
-		if _, err := db.exec(insert.Bytes()); err != nil {
+		text, err := encodeVerdicts(all)
+		if err != nil {
 			return err
 		}
+		if text != r.verdicts {
+			r.verdicts = text
+			rows.Add(&verdictsRow{r.id, f.store.host.ID, text})
+		}
 	}
-	others := fmt.Sprint("generation != ", generation)
-	stale, err := selectRows[struct{ Generation int64 }](db, "SELECT generation FROM _verdicts WHERE "+others+" LIMIT 1")
-	if err == nil && len(stale) > 0 {
-		_, err = db.exec([]byte("ALTER TABLE _verdicts DELETE WHERE " + others))
+	if f.lastVerdicts = time.Now(); rows.Len() == 0 {
+		return nil
 	}
-	return err
+	return f.store.db.Insert(ctx, &rows.Block)
+}
+
+func encodeVerdicts(all []Verdict) (string, error) {
+	if len(all) == 0 {
+		return "", nil
+	}
+	type numbered struct {
+		Number int `json:"number"`
+		Verdict
+	}
+	list := make([]numbered, len(all))
+	for i, one := range all {
+		one.Time = inRange(one.Time).UTC()
+		list[i] = numbered{i + 1, one}
+	}
+	text, err := json.Marshal(list)
+	return string(text), err
 }

@@ -1,0 +1,203 @@
+package clickhouse
+
+import (
+	"fmt"
+	"reflect"
+	"strings"
+	"time"
+	"unsafe"
+
+	chproto "github.com/ClickHouse/ch-go/proto"
+	"github.com/ClickHouse/clickhouse-go/v2/lib/column"
+	"github.com/ClickHouse/clickhouse-go/v2/lib/proto"
+
+	"amberlab/monitor/event"
+)
+
+// Block is rows for one INSERT, by column. A column whose values are all zero is
+// left to its default, which spares most of the work on a wide and sparse table.
+type Block struct {
+	Table   string
+	rows    int
+	columns []blockColumn
+}
+
+// Rows fills a Block from structs, whose fields' JSON names are the columns.
+// A field that points to a struct is left out.
+type Rows[Row any] struct{ Block }
+
+// NewRows panics if Row has a field of a type that it cannot store.
+func NewRows[Row any](table string) *Rows[Row] {
+	r := &Rows[Row]{Block{Table: table}}
+	r.addFields(reflect.TypeFor[Row](), 0)
+	return r
+}
+
+// Add keeps the strings, slices and pointers of row, but not row itself.
+func (r *Rows[Row]) Add(row *Row) {
+	for _, c := range r.columns {
+		c.take(unsafe.Add(unsafe.Pointer(row), c.offset), r.rows)
+	}
+	r.rows++
+}
+
+// Len is the number of rows.
+func (b *Block) Len() int { return b.rows }
+
+type blockColumn struct {
+	name   string
+	offset uintptr
+	values
+}
+
+// values are one column's, up to the last that is not zero.
+type values interface {
+	take(field unsafe.Pointer, row int)
+	used() bool
+	// plainType is the simplest ClickHouse type for the values.
+	plainType() column.Type
+	appendTo(c column.Interface, rows int) error
+}
+
+func (b *Block) addFields(row reflect.Type, offset uintptr) {
+	for field := range row.Fields() {
+		name, _, _ := strings.Cut(field.Tag.Get("json"), ",")
+		switch t := field.Type; {
+		case field.Anonymous:
+			b.addFields(t, offset+field.Offset)
+		case t.Kind() != reflect.Pointer || t.Elem().Kind() != reflect.Struct || t.Elem() == reflect.TypeFor[time.Time]():
+			b.columns = append(b.columns, blockColumn{name, offset + field.Offset, valuesOf(t)})
+		}
+	}
+}
+
+func valuesOf(t reflect.Type) values {
+	if t.Kind() == reflect.String {
+		return scalars[string]("String")
+	}
+	const instant = "DateTime64(9, 'UTC')"
+	switch reflect.Zero(t).Interface().(type) {
+	case bool:
+		return &list[bool]{plain: "Bool", zero: isZero[bool], each: func(v bool) any { return v }}
+	case uint16:
+		return scalars[uint16]("UInt16")
+	case uint32:
+		return scalars[uint32]("UInt32")
+	case uint64:
+		return scalars[uint64]("UInt64")
+	case int, int64:
+		return scalars[int64]("Int64")
+	case float64:
+		return scalars[float64]("Float64")
+	case time.Time:
+		return scalars[time.Time](instant)
+	case *uint32:
+		return scalars[*uint32]("Nullable(UInt32)")
+	case *int:
+		return scalars[*int64]("Nullable(Int64)")
+	case *float64:
+		return scalars[*float64]("Nullable(Float64)")
+	case *time.Time:
+		return scalars[*time.Time]("Nullable(" + instant + ")")
+	case []string:
+		return arrays("Array(String)", func(v []string) any { return v })
+	case []uint64:
+		return arrays("Array(UInt64)", func(v []uint64) any { return v })
+	case []event.Ancestor:
+		return arrays("Array(Tuple(pid UInt32, comm String))", func(all []event.Ancestor) any {
+			tuples := make([][]any, len(all))
+			for i, one := range all {
+				tuples[i] = []any{one.PID, one.Comm}
+			}
+			return tuples
+		})
+	case map[string]string:
+		return &list[map[string]string]{
+			plain: "Map(String, String)",
+			zero:  func(v map[string]string) bool { return len(v) == 0 }, each: func(v map[string]string) any { return v },
+		}
+	}
+	panic(fmt.Sprintf("no ClickHouse type for %s", t))
+}
+
+// An int is read as an int64. This fails to compile where they differ.
+const _ = unsafe.Sizeof(int(0)) - unsafe.Sizeof(int64(0))
+
+type list[T any] struct {
+	all   []T
+	plain column.Type
+	zero  func(T) bool
+	// each, if not nil, gives a value as the driver takes it, one row at a time.
+	each func(T) any
+}
+
+func isZero[T comparable](v T) bool { return v == *new(T) }
+
+func scalars[T comparable](plain column.Type) values { return &list[T]{plain: plain, zero: isZero[T]} }
+
+func arrays[T any](plain column.Type, each func([]T) any) values {
+	return &list[[]T]{plain: plain, zero: func(v []T) bool { return len(v) == 0 }, each: each}
+}
+
+func (l *list[T]) used() bool             { return len(l.all) > 0 }
+func (l *list[T]) plainType() column.Type { return l.plain }
+
+func (l *list[T]) take(field unsafe.Pointer, row int) {
+	if v := *(*T)(field); !l.zero(v) {
+		l.pad(row)
+		l.all = append(l.all, v)
+	}
+}
+
+func (l *list[T]) pad(rows int) {
+	if missing := rows - len(l.all); missing > 0 {
+		l.all = append(l.all, make([]T, missing)...)
+	}
+}
+
+func (l *list[T]) appendTo(c column.Interface, rows int) error {
+	if l.pad(rows); l.each == nil {
+		_, err := c.Append(l.all)
+		return err
+	}
+	empty := l.each(*new(T))
+	for _, v := range l.all {
+		value := empty
+		if !l.zero(v) {
+			value = l.each(v)
+		}
+		if err := c.AppendRow(value); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// statement returns the start of the INSERT, and the columns that it names.
+func (b *Block) statement() (string, []blockColumn) {
+	var names []string
+	var used []blockColumn
+	for _, c := range b.columns {
+		if c.used() {
+			names, used = append(names, c.name), append(used, c)
+		}
+	}
+	return fmt.Sprintf("INSERT INTO %s (%s)", b.Table, strings.Join(names, ", ")), used
+}
+
+// Native returns an INSERT, and its rows in ClickHouse's format of that name.
+func (b *Block) Native() (statement string, data []byte, err error) {
+	statement, used := b.statement()
+	block := proto.NewBlock()
+	for i, c := range used {
+		if err := block.AddColumn(c.name, c.plainType()); err != nil {
+			return "", nil, err
+		}
+		if err := c.appendTo(block.Columns[i], b.rows); err != nil {
+			return "", nil, fmt.Errorf("encode %s.%s: %w", b.Table, c.name, err)
+		}
+	}
+	var out chproto.Buffer
+	err = block.Encode(&out, 0)
+	return statement, out.Buf, err
+}
