@@ -85,7 +85,7 @@ func (c *call) owns(run evidence.Folder) bool {
 		}
 		return io.EOF
 	})
-	return first == c.key.Name && (!run.Sealed() || c.lab().SealedHere(run))
+	return first != "" && first == c.key.Name && (!run.Sealed() || c.lab().SealedHere(run))
 }
 
 // find returns the run that a name picks. If live, no run that has ended is `last` while one has not.

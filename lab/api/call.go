@@ -39,8 +39,11 @@ type call struct {
 	w *response
 	r *http.Request
 	// ctx ends with the request, or with its key.
-	ctx context.Context
-	key keys.Key
+	ctx   context.Context
+	key   keys.Key
+	share *share
+	// endTurn lets the next of the key's requests read.
+	endTurn func()
 	// run is the one that {id} names.
 	run    evidence.Folder
 	params params
@@ -92,8 +95,9 @@ func (c *call) dispatch(rt route) (err error) {
 	if rt.method == "" {
 		return rt.handle(c)
 	}
-	defer c.requests.add(c.key.Name, -1)
-	if c.requests.add(c.key.Name, 1) > maxRequests && !rt.urgent {
+	c.share = c.shareOf(c.key.Name)
+	defer c.share.requests.Add(-1)
+	if c.share.requests.Add(1) > maxRequests && !rt.urgent {
 		return errorf(CodeBusy, "%s has %d requests open (close some streams)", c.key.Name, maxRequests)
 	}
 	if rt.body == 0 && c.r.ContentLength != 0 {
@@ -114,6 +118,12 @@ func (c *call) dispatch(rt route) (err error) {
 		if err := c.mayControl(); err != nil {
 			return err
 		}
+	}
+	if c.endTurn = func() {}; rt.reads {
+		if c.endTurn, err = c.share.answers.wait(c.ctx); err != nil {
+			return err
+		}
+		defer c.endTurn()
 	}
 	return rt.handle(c)
 }

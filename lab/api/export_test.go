@@ -24,6 +24,6 @@ func Routes() (all []Route) {
 	return all
 }
 
-const MaxRequests = maxRequests
+const MaxRequests, MaxReaders = maxRequests, maxReaders
 
 var StatusOf = statusOf

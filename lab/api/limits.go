@@ -3,12 +3,14 @@
 package api
 
 import (
+	"context"
 	"sync"
+	"sync/atomic"
 	"time"
 )
 
-// maxRequests is how many the keys of one name may have open.
-const maxRequests = 128
+// The keys of one name may have maxRequests open, and maxReaders of those reading evidence.
+const maxRequests, maxReaders = 128, 4
 
 // slots counts machines.
 type slots struct {
@@ -57,18 +59,27 @@ func (s *slots) drain() {
 	s.holders.Wait()
 }
 
-// perName counts open requests.
-type perName struct {
-	mu   sync.Mutex
-	open map[string]int
+// share is what the keys of one name are using. The server's runs are supervised in
+// the same process, and would take a starved sensor for a silent one.
+type share struct {
+	requests atomic.Int32
+	// Streams take turns apart from the rest, so that a long answer cannot stall them.
+	answers, streams turns
 }
 
-func (p *perName) add(name string, n int) int {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	if p.open == nil {
-		p.open = map[string]int{}
+func (s *server) shareOf(name string) *share {
+	known, _ := s.shares.LoadOrStore(name, &share{answers: make(turns, maxReaders), streams: make(turns, maxReaders)})
+	return known.(*share)
+}
+
+type turns chan struct{}
+
+// wait returns what ends the turn, which may be called again.
+func (t turns) wait(ctx context.Context) (end func(), err error) {
+	select {
+	case t <- struct{}{}:
+		return sync.OnceFunc(func() { <-t }), nil
+	case <-ctx.Done():
+		return nil, context.Cause(ctx)
 	}
-	p.open[name] += n
-	return p.open[name]
 }

@@ -17,6 +17,8 @@ type route struct {
 	owned bool
 	// urgent has it answered however many other requests its key has open.
 	urgent bool
+	// reads says that its work grows with the evidence, so that it waits for a turn.
+	reads bool
 	// params are the query's, with spaces between.
 	params string
 	// body is the most bytes that it takes.
@@ -47,8 +49,9 @@ var routes = []route{
 
 	{method: "GET", path: Prefix + "/runs", roles: readers, params: "label outcome owner before limit", handle: (*call).listRuns},
 	{method: "GET", path: runPath, roles: readers, handle: (*call).showRun},
-	{method: "GET", path: runPath + "/events", roles: readers, params: "after limit kind source", handle: (*call).events},
-	{method: "GET", path: Prefix + "/findings", roles: readers, params: "label limit after", handle: (*call).findings},
+	{method: "GET", path: runPath + "/events", roles: readers, reads: true, params: "after limit kind source", handle: (*call).events},
+	{method: "GET", path: Prefix + "/findings", roles: readers, reads: true, params: "label limit after", handle: (*call).findings},
+	{method: "POST", path: Prefix + "/query", roles: readers, body: queryBody, handle: (*call).query},
 
 	{method: "POST", path: Prefix + "/runs", roles: starters, body: runBody, handle: (*call).startRun},
 	{method: "POST", path: runPath + "/cancel", roles: starters, owned: true, urgent: true, body: orderBody, handle: (*call).cancel},
@@ -56,14 +59,14 @@ var routes = []route{
 	{method: "POST", path: Prefix + "/freeze", roles: operators, urgent: true, body: orderBody, handle: (*call).freezeAll},
 	{method: "POST", path: runPath + "/release", roles: operators, body: orderBody, handle: (*call).release},
 
-	{method: "GET", path: runPath + "/verify", roles: readers, params: "key", handle: (*call).verify},
-	{method: "GET", path: runPath + "/timeline", roles: readers, params: "at notable all kind process tree step path since until around context", handle: (*call).timeline},
+	{method: "GET", path: runPath + "/verify", roles: readers, reads: true, params: "key", handle: (*call).verify},
+	{method: "GET", path: runPath + "/timeline", roles: readers, reads: true, params: "at notable all kind process tree step path since until around context", handle: (*call).timeline},
 	// These two ask for the owner only if they have to start a machine.
-	{method: "GET", path: runPath + "/diff", roles: readers, params: "at fresh from path list", handle: (*call).diff},
-	{method: "GET", path: runPath + "/ps", roles: readers, params: "at fresh pid", handle: (*call).processes},
+	{method: "GET", path: runPath + "/diff", roles: readers, reads: true, params: "at fresh from path list", handle: (*call).diff},
+	{method: "GET", path: runPath + "/ps", roles: readers, reads: true, params: "at fresh pid", handle: (*call).processes},
 	{method: "GET", path: runPath + "/terminal", roles: starters, owned: true, params: "at rows columns term cwd arg", handle: (*call).terminal},
 
-	{method: "GET", path: Prefix + "/triage", roles: readers, params: "label rule all run", handle: (*call).triage},
+	{method: "GET", path: Prefix + "/triage", roles: readers, reads: true, params: "label rule all run", handle: (*call).triage},
 	{method: "GET", path: runPath + "/verdicts", roles: readers, handle: (*call).verdicts},
 	{method: "POST", path: runPath + "/verdicts", roles: starters, owned: true, body: orderBody, handle: (*call).addVerdict},
 }

@@ -18,6 +18,8 @@ import (
 	"testing"
 	"time"
 
+	"github.com/getkin/kin-openapi/openapi3"
+
 	"amberlab/lab/api"
 	"amberlab/lab/api/apitest"
 	"amberlab/lab/home"
@@ -25,6 +27,45 @@ import (
 	"amberlab/monitor/event"
 	"amberlab/replay/evidence"
 )
+
+func TestTheTableAndOpenAPIAgree(t *testing.T) {
+	doc, err := description()
+	check(t, err)
+	var described, served []string
+	word := func(method, path string, roles, owned any, params []string, body bool) string {
+		slices.Sort(params)
+		return fmt.Sprintf("%s %s for %v, owned %v, with %v, body %v\n", method, path, roles, owned, params, body)
+	}
+	for path, item := range doc.Paths.Map() {
+		for method, op := range item.Operations() {
+			var params []string
+			for _, p := range op.Parameters {
+				if p.Value.In == openapi3.ParameterInQuery {
+					params = append(params, p.Value.Name)
+				}
+			}
+			described = append(described, word(method, path, op.Extensions["x-roles"], op.Extensions["x-owner"] == true, params, op.RequestBody != nil))
+		}
+	}
+	for _, r := range api.Routes() {
+		served = append(served, word(r.Method, r.Path, r.Roles, r.Owned, r.Params, r.Body > 0))
+	}
+	for _, line := range served {
+		if !slices.Contains(described, line) {
+			t.Errorf("openapi.yaml lacks %s", line)
+		}
+	}
+	for _, line := range described {
+		if !slices.Contains(served, line) {
+			t.Errorf("the table lacks %s", line)
+		}
+	}
+	for code := range api.StatusOf {
+		if !strings.Contains(doc.Components.Schemas["Error"].Value.Properties["code"].Value.Description, "`"+code+"`") {
+			t.Errorf("openapi.yaml lacks the code %s", code)
+		}
+	}
+}
 
 // lockedBuffer takes a server's log.
 type lockedBuffer struct {

@@ -67,8 +67,9 @@ type server struct {
 
 	runs, copies *slots
 	// stops has a context.CancelCauseFunc for each of the server's own runs, by id.
-	stops    sync.Map
-	requests perName
+	stops sync.Map
+	// shares has a *share for each key's name.
+	shares sync.Map
 }
 
 // Serve answers on the listener, and closes it. When ctx ends it stops and seals

@@ -33,6 +33,7 @@ func (c *call) streams() bool {
 
 // stream calls next until that is done. Its last call comes after the server's own runs are sealed.
 func (c *call) stream(next func() (done bool, err error)) error {
+	c.endTurn()
 	c.w.Header().Set("Content-Type", eventStream)
 	c.w.Header().Set("X-Accel-Buffering", "no") // for a proxy
 	c.w.WriteHeader(http.StatusOK)
@@ -42,7 +43,12 @@ func (c *call) stream(next func() (done bool, err error)) error {
 	beat := time.NewTicker(heartbeat)
 	defer beat.Stop()
 	for ending := false; ; {
+		endTurn, err := c.share.streams.wait(c.ctx)
+		if err != nil {
+			return err
+		}
 		done, err := next()
+		endTurn()
 		if err = cmp.Or(err, c.w.inTime(c.w.control.Flush)); err != nil || done {
 			return err
 		} else if ending {

@@ -11,6 +11,7 @@ import (
 	"encoding/pem"
 	"errors"
 	"fmt"
+	"io"
 	"net"
 	"net/http"
 	"os"
@@ -161,4 +162,30 @@ func TestTLSTakesUpARenewedCertificate(t *testing.T) {
 	findings := u.follow("findings")
 	frozenRun(t, s.Home, event.Run{ID: "a"})
 	same(t, "a stream over HTTP/2", until[api.Notice](findings, "finding", nil).Run, "a")
+}
+
+func TestOneNamesReadersWaitOnlyForEachOther(t *testing.T) {
+	s := apitest.Start(t, api.Options{})
+	run, large := feedtest.Start(t, s.Home, event.Run{ID: "a"}), execEvent
+	large.Path = strings.Repeat("a", 1<<20)
+	for range 24 { // more than a socket holds
+		run.Add(large)
+	}
+	u := as(t, s, s.Keys[keys.Viewer])
+	var unread []io.Closer
+	for range api.MaxReaders {
+		unread = append(unread, u.open("GET runs/a/timeline?all", nil).Body) //nolint:bodyclose // below
+	}
+	same(t, "another name", as(t, s, s.Keys[keys.Operator]).ask("GET triage", nil).status, http.StatusOK)
+	impatient := &http.Client{Timeout: 200 * time.Millisecond}
+	request, err := http.NewRequestWithContext(t.Context(), http.MethodGet, s.URL+api.Prefix+"/triage", nil)
+	check(t, err)
+	request.Header.Set("Authorization", "Bearer "+u.key)
+	if response, err := impatient.Do(request); err == nil {
+		t.Errorf("one more reader got %s, %v", response.Status, response.Body.Close())
+	}
+	for _, body := range unread {
+		check(t, body.Close())
+	}
+	same(t, "once they have gone", u.ask("GET triage", nil).status, http.StatusOK)
 }

@@ -20,6 +20,7 @@ import (
 	"amberlab/lab/admission"
 	"amberlab/lab/api"
 	"amberlab/lab/keys"
+	"amberlab/monitor/index"
 )
 
 const defaultAddress = "127.0.0.1:7420"
@@ -79,6 +80,7 @@ func (a *app) serve(ctx context.Context, f *serveFlags) error {
 	if all, _ := keys.Of(a.home).List(); !slices.ContainsFunc(all, func(k keys.Key) bool { return k.Usable() == nil }) {
 		fmt.Fprintf(a.stderr, "No key is usable yet. Next: %s keys create --role operator\n", self())
 	}
+	go index.Keep(ctx, o.Index)
 	return api.Serve(ctx, listener, o)
 }
 
