@@ -9,9 +9,11 @@ import (
 	"fmt"
 	"io"
 	"log/slog"
+	"maps"
 	"net/http"
 	"os"
 	"path/filepath"
+	"reflect"
 	"slices"
 	"strings"
 	"sync"
@@ -23,9 +25,12 @@ import (
 	"amberlab/lab/api"
 	"amberlab/lab/api/apitest"
 	"amberlab/lab/home"
+	"amberlab/lab/inquiry"
 	"amberlab/lab/keys"
+	"amberlab/monitor/clickhouse"
 	"amberlab/monitor/event"
 	"amberlab/replay/evidence"
+	"amberlab/replay/triage"
 )
 
 func TestTheTableAndOpenAPIAgree(t *testing.T) {
@@ -64,6 +69,24 @@ func TestTheTableAndOpenAPIAgree(t *testing.T) {
 		if !strings.Contains(doc.Components.Schemas["Error"].Value.Properties["code"].Value.Description, "`"+code+"`") {
 			t.Errorf("openapi.yaml lacks the code %s", code)
 		}
+	}
+}
+
+// No test's answer has every field that is optional.
+func TestOpenAPIHasEveryField(t *testing.T) {
+	doc, err := description()
+	check(t, err)
+	for name, value := range map[string]any{
+		"Run": evidence.Result{}, "Step": evidence.Step{}, "Finding": event.Finding{}, "Verdict": triage.Verdict{}, "Table": clickhouse.Result{},
+		"Change": inquiry.Change{}, "Process": inquiry.Process{}, "RunRequest": api.RunRequest{}, "Notice": api.Notice{}, "TerminalMessage": api.TerminalMessage{},
+	} {
+		var fields []string
+		for _, field := range reflect.VisibleFields(reflect.TypeOf(value)) {
+			if tag, _, _ := strings.Cut(field.Tag.Get("json"), ","); tag != "" && tag != "-" {
+				fields = append(fields, tag)
+			}
+		}
+		same(t, name, slices.Sorted(maps.Keys(doc.Components.Schemas[name].Value.Properties)), slices.Sorted(slices.Values(fields)))
 	}
 }
 

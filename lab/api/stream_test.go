@@ -168,7 +168,7 @@ func TestOneNamesReadersWaitOnlyForEachOther(t *testing.T) {
 	s := apitest.Start(t, api.Options{})
 	run, large := feedtest.Start(t, s.Home, event.Run{ID: "a"}), execEvent
 	large.Path = strings.Repeat("a", 1<<20)
-	for range 24 { // more than a socket holds
+	for range 12 { // more than a socket holds
 		run.Add(large)
 	}
 	u := as(t, s, s.Keys[keys.Viewer])

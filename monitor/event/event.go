@@ -332,7 +332,7 @@ type Event struct {
 	Step    int    `json:"step,omitempty"` // from 1
 	Command string `json:"command,omitempty"`
 
-	// Operator is the host's user who gave an order.
+	// Operator is the host's user, or the name of the API key, who gave an order.
 	Operator string `json:"operator,omitempty"`
 
 	Count  uint64 `json:"count,omitempty"`
