@@ -12,6 +12,7 @@ import (
 	"context"
 	"errors"
 	"io/fs"
+	"log/slog"
 	"path/filepath"
 	"sync"
 	"time"
@@ -31,7 +32,7 @@ type Options struct {
 	File string
 	// Also, if not nil, sees every event, so that the journals are read only once.
 	Also feed.Visit
-	Logf func(format string, args ...any)
+	Log  *slog.Logger
 
 	// tick is the time between looks at the journals, and the unit of other waits.
 	tick time.Duration
@@ -53,7 +54,7 @@ type Service struct {
 // Start fails if the alerts file is at fault. Once it has started, a fault there leaves the old receivers in place.
 func Start(o Options) (*Service, error) {
 	o.tick = cmp.Or(o.tick, 200*time.Millisecond)
-	s := &Service{o: o, dispatcher: newDispatcher(o.Home, o.Logf), complaints: map[string]string{}}
+	s := &Service{o: o, dispatcher: newDispatcher(o.Home, o.Log), complaints: map[string]string{}}
 	s.dispatcher.firstRetry = 5 * o.tick
 	err := s.reload()
 	s.feed = feed.New(o.Home, s.dispatcher.state.Feed)
@@ -103,7 +104,7 @@ func (s *Service) poll() (more bool) {
 			s.o.Also(run, e)
 		}
 	})
-	s.complain("read the journals", err)
+	s.complain("a journal cannot be followed", err)
 	s.save()
 	return more
 }
@@ -127,7 +128,7 @@ func (s *Service) complain(job string, err error) {
 		text = event.Printable(err.Error())
 	}
 	if text != "" && text != s.complaints[job] {
-		s.o.Logf("alerts: %s: %s", job, text)
+		s.o.Log.Warn("alerts: "+job, "error", text)
 	}
 	s.complaints[job] = text
 }

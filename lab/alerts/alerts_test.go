@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"io"
+	"log/slog"
 	"net/http"
 	"net/http/httptest"
 	"os"
@@ -21,6 +22,7 @@ import (
 	"amberlab/lab/feed/feedtest"
 	"amberlab/lab/home"
 	"amberlab/monitor/event"
+	"amberlab/replay/evidence"
 )
 
 // hidden is in every URL and secret of these tests, and must be in no log or error.
@@ -141,18 +143,17 @@ func (e *endpoint) entry(name, more string) string {
 type lab struct {
 	*testing.T
 	home home.Home
-	mu   sync.Mutex
-	log  strings.Builder
+	log  *evidence.Buffer
 }
 
 func newLab(t *testing.T, entries ...string) *lab {
-	l := &lab{T: t, home: home.Home(t.TempDir())}
+	l := &lab{T: t, home: home.Home(t.TempDir()), log: evidence.NewBuffer(1 << 20)}
 	if entries != nil {
 		l.configure(entries...)
 	}
 	t.Cleanup(func() {
 		if l.logged(hidden) || l.logged("127.0.0.1") {
-			t.Errorf("the log gives a secret away:\n%s", &l.log)
+			t.Errorf("the log gives a secret away:\n%s", l.log)
 		}
 	})
 	return l
@@ -166,11 +167,7 @@ func (l *lab) configure(entries ...string) {
 }
 
 func (l *lab) options() Options {
-	return Options{Home: l.home, tick: 2 * time.Millisecond, Logf: func(format string, args ...any) {
-		l.mu.Lock()
-		defer l.mu.Unlock()
-		fmt.Fprintf(&l.log, format+"\n", args...)
-	}}
+	return Options{Home: l.home, tick: 2 * time.Millisecond, Log: slog.New(slog.NewTextHandler(l.log, nil))}
 }
 
 func (l *lab) start() *Service {
@@ -181,8 +178,6 @@ func (l *lab) start() *Service {
 }
 
 func (l *lab) logged(text string) bool {
-	l.mu.Lock()
-	defer l.mu.Unlock()
 	return strings.Contains(l.log.String(), text)
 }
 
@@ -261,7 +256,7 @@ func TestRetriesBackOffAndKeepTheirID(t *testing.T) {
 			t.Errorf("attempt %d came after %s, before %s had passed", i+2, a.at.Sub(all[i].at), least)
 		}
 	}
-	if got, want := s.Stats()[0], (Stats{Receiver: "a", Delivered: 1, Failed: len(all) - 1}); got != want || !l.logged("deliver to a: it answered 500") {
+	if got, want := s.Stats()[0], (Stats{Receiver: "a", Delivered: 1, Failed: len(all) - 1}); got != want || !l.logged(`receiver=a error="it answered 500`) {
 		t.Errorf("got %+v, want %+v", got, want)
 	}
 }
@@ -384,7 +379,7 @@ func TestABacklogIsBoundedAndSendsFreezesFirst(t *testing.T) {
 	l := newLab(t, e.entry("a", ""))
 	config, err := Load(DefaultFile(l.home))
 	check(t, err)
-	q := &queue{dir: t.TempDir(), logf: l.options().Logf, receiver: config.Receivers[0]}
+	q := &queue{dir: t.TempDir(), log: l.options().Log, receiver: config.Receivers[0]}
 	add := func(seq int, f event.Finding, age time.Duration) {
 		q.add(messageOf(&event.Run{ID: "r"}, &event.Event{Kind: event.KindFinding, Seq: uint64(seq), Time: time.Now().Add(-age), Finding: &f}))
 	}
@@ -432,7 +427,7 @@ func TestTheFileIsFollowed(t *testing.T) {
 	l := newLab(t)
 	l.start()
 	l.configure(dead.entry("a", ""))
-	eventually(t, "a receiver", func() bool { return l.logged("receivers: 1") })
+	eventually(t, "a receiver", func() bool { return l.logged("receivers=1") })
 	if _, err := Start(l.options()); err == nil || !strings.Contains(err.Error(), "another `amberlab serve`") {
 		t.Errorf("a second service gave %v", err)
 	}

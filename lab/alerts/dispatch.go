@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"log/slog"
 	"maps"
 	"os"
 	"path/filepath"
@@ -46,7 +47,7 @@ type sent struct {
 // dispatcher sorts news into queues. Only stats is safe for concurrent use.
 type dispatcher struct {
 	dir        string
-	logf       func(format string, args ...any)
+	log        *slog.Logger
 	firstRetry time.Duration
 
 	// lock is nil until there has been a receiver. Until then nothing is stored.
@@ -63,9 +64,9 @@ type dispatcher struct {
 	queues []*queue
 }
 
-func newDispatcher(h home.Home, logf func(format string, args ...any)) *dispatcher {
+func newDispatcher(h home.Home, log *slog.Logger) *dispatcher {
 	return &dispatcher{
-		dir: filepath.Join(string(h), "alerts"), logf: logf, firstRetry: time.Second, stop: func() {},
+		dir: filepath.Join(string(h), "alerts"), log: log, firstRetry: time.Second, stop: func() {},
 		state: state{Format: stateFormat, Sent: map[string]map[string]sent{}, Dropped: map[string]int{}},
 	}
 }
@@ -88,7 +89,7 @@ func (d *dispatcher) configure(c *Config) error {
 			continue
 		}
 		queues[i] = &queue{
-			dir: filepath.Join(d.dir, r.Name), logf: d.logf, firstRetry: d.firstRetry, wake: make(chan struct{}, 1),
+			dir: filepath.Join(d.dir, r.Name), log: d.log.With("receiver", r.Name), firstRetry: d.firstRetry, wake: make(chan struct{}, 1),
 			stats: Stats{Receiver: r.Name}, untold: d.state.Dropped[r.Name],
 		}
 		if err := queues[i].load(); err != nil {
@@ -109,9 +110,9 @@ func (d *dispatcher) configure(c *Config) error {
 	defer d.mu.Unlock()
 	d.queues, d.digest, d.dirty = queues, c.digest, true
 	for _, warning := range c.Warnings {
-		d.logf("warning: %s", warning)
+		d.log.Warn("alerts: " + warning)
 	}
-	d.logf("alerts: receivers: %d", len(queues))
+	d.log.Info("alerts: configured", "receivers", len(queues))
 	return nil
 }
 
@@ -235,7 +236,7 @@ func (d *dispatcher) stopSending() {
 	d.senders.Wait()
 	for _, q := range d.queues {
 		if err := q.save(); err != nil {
-			d.logf("alerts: store the messages for %s: %v", q.receiver.Name, err)
+			q.log.Warn("alerts: the waiting messages cannot be stored", "error", err)
 		}
 	}
 }

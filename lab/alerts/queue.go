@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"log/slog"
 	"math/rand/v2"
 	"net/http"
 	"os"
@@ -53,7 +54,7 @@ type delivery struct {
 // alert, and from the next save in a file each.
 type queue struct {
 	dir        string
-	logf       func(format string, args ...any)
+	log        *slog.Logger
 	firstRetry time.Duration
 	wake       chan struct{}
 
@@ -80,7 +81,7 @@ func (q *queue) load() error {
 		}
 		err := evidence.ReadJSON(path, stateFormat, d)
 		if d.id = d.Message.id(); err != nil || q.path(d) != path || !d.Message.whole() {
-			q.logf("alerts: %s is damaged or from a newer amberlab, and is not sent (remove it)", path)
+			q.log.Warn("alerts: a message is damaged or from a newer amberlab, and is not sent (remove it)", "file", path)
 			continue
 		}
 		q.waiting = append(q.waiting, d)
@@ -113,7 +114,7 @@ func (q *queue) drop(d *delivery, why string) {
 		return
 	}
 	if q.untold == 0 {
-		q.logf("alerts: dropping messages for %s: %s", q.receiver.Name, why)
+		q.log.Warn("alerts: dropping messages", "why", why)
 	}
 	q.stats.Dropped++
 	q.untold += max(1, d.Message.Data.Count)
@@ -126,7 +127,7 @@ func (q *queue) remove(d *delivery) bool {
 	}
 	q.waiting = slices.Delete(q.waiting, i, i+1)
 	if err := os.Remove(q.path(d)); d.stored && err != nil && !errors.Is(err, fs.ErrNotExist) {
-		q.logf("alerts: %v, so it will be sent again after a restart", err)
+		q.log.Warn("alerts: a message will be sent again after a restart", "error", err)
 	}
 	return true
 }
@@ -195,14 +196,14 @@ func (q *queue) run(ctx context.Context, r *Receiver) {
 		rest := time.Minute/time.Duration(r.perMinute) - time.Since(began)
 		if err == nil {
 			if failures > 0 {
-				q.logf("alerts: %s takes messages again", r.Name)
+				q.log.Info("alerts: delivering again")
 			}
 			failures, reported = 0, ""
 			q.delivered(d)
 		} else {
 			if failures++; err.Error() != reported {
 				reported = err.Error()
-				q.logf("alerts: deliver to %s: %s", r.Name, reported)
+				q.log.Warn("alerts: a delivery failed", "error", reported)
 			}
 			refused, _ := errors.AsType[refusal](err)
 			q.failed(d, refused.status == http.StatusGone)

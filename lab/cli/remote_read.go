@@ -10,6 +10,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"amberlab/envd/wire"
+	"amberlab/lab/api"
 	"amberlab/lab/inquiry"
 	"amberlab/lab/remote"
 	"amberlab/monitor/event"
@@ -74,7 +75,7 @@ func (a *app) verdictsThere(c *cobra.Command, names []string, v triage.Verdict) 
 	slices.Sort(ids)
 	return recordEach(a, slices.Compact(ids), func(id string) (triage.Verdict, error) {
 		var signed [1]triage.Verdict
-		body := map[string]string{"verdict": v.Verdict, "why": v.Why, "rule": v.Rule}
+		body := api.VerdictRequest{Verdict: v.Verdict, Why: v.Why, Rule: v.Rule}
 		err := a.remote.Call(c.Context(), remote.Request{Path: remote.RunPath(id, "verdicts"), Body: body}, &signed)
 		return signed[0], err
 	})

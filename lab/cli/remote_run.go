@@ -12,6 +12,7 @@ import (
 	"golang.org/x/text/encoding/unicode"
 	"golang.org/x/text/transform"
 
+	"amberlab/lab/api"
 	"amberlab/lab/inquiry"
 	"amberlab/lab/remote"
 	"amberlab/monitor/event"
@@ -40,22 +41,11 @@ func (a *app) runThere(ctx context.Context, flags *runFlags, name string) error 
 	if err != nil {
 		return badInput{err}
 	}
-	request := runRequest{Scenario: string(source), File: s.File, Files: s.Named, VMM: flags.vmm, Agent: flags.agent, Labels: labels, Observe: flags.observe}
+	request := api.RunRequest{Scenario: string(source), File: s.File, Files: s.Named, VMM: flags.vmm, Agent: flags.agent, Labels: labels, Observe: flags.observe}
 	if builtIn, err := scenarios.Builtin(name); err == nil && slices.Equal(builtIn.Source, s.Source) {
 		request.Name, request.Scenario, request.File = name, "", ""
 	}
 	return a.startThere(ctx, remote.Request{Path: "/runs", Body: request}, flags.detach)
-}
-
-type runRequest struct {
-	Scenario string            `json:"scenario,omitempty"`
-	Name     string            `json:"name,omitempty"`
-	File     string            `json:"file,omitempty"`
-	Files    map[string][]byte `json:"files,omitempty"`
-	VMM      string            `json:"vmm,omitempty"`
-	Agent    string            `json:"agent,omitempty"`
-	Labels   map[string]string `json:"labels,omitempty"`
-	Observe  bool              `json:"observe,omitempty"`
 }
 
 // startThere has the server start a run, and follows it as if it were here. The
@@ -101,7 +91,7 @@ func (a *app) interruptThere(ctx context.Context, started <-chan string) error {
 	fmt.Fprintln(a.stderr, "Interrupting the run. Press Ctrl-C again to stop waiting for it.")
 	select {
 	case id := <-started:
-		err := a.remote.Call(ctx, remote.Request{Path: remote.RunPath(id, "cancel"), Body: struct{}{}}, nil)
+		err := a.remote.Call(ctx, remote.Request{Path: remote.RunPath(id, "cancel"), Body: api.OrderRequest{Reason: "the command was interrupted"}}, nil)
 		// A refusal for its state means that it has just ended by itself.
 		if err != nil && !isBadRemoteInput(err) && ctx.Err() == nil {
 			return fmt.Errorf("interrupt it: %w", err)
@@ -113,7 +103,7 @@ func (a *app) interruptThere(ctx context.Context, started <-chan string) error {
 }
 
 func (a *app) freezeThere(ctx context.Context, names []string, reason string) ([]inquiry.Frozen, error) {
-	r := remote.Request{Path: "/freeze", Body: map[string]string{"reason": reason}}
+	r := remote.Request{Path: "/freeze", Body: api.OrderRequest{Reason: reason}}
 	if len(names) > 0 {
 		r.Path = remote.RunPath(names[0], "freeze")
 	}
@@ -125,5 +115,5 @@ func (a *app) releaseThere(ctx context.Context, flags runFlags, name, reason str
 	if err != nil {
 		return err
 	}
-	return a.startThere(ctx, remote.Request{Path: remote.RunPath(name, "release"), Body: map[string]any{"reason": reason, "labels": labels}}, false)
+	return a.startThere(ctx, remote.Request{Path: remote.RunPath(name, "release"), Body: api.ReleaseRequest{Reason: reason, Labels: labels}}, false)
 }

@@ -27,6 +27,7 @@ const defaultAddress = "127.0.0.1:7420"
 
 type serveFlags struct {
 	listen, certificate, key, policy string
+	alerts                           string
 	plain                            bool
 	runs, copies                     int
 }
@@ -48,6 +49,7 @@ func (a *app) serveCommand() *cobra.Command {
 	flags.StringVar(&f.key, "tls-key", "", "the `FILE` with that certificate's private key")
 	flags.BoolVar(&f.plain, "plain-http", false, "serve beyond loopback without TLS, as behind a proxy that has it")
 	flags.StringVar(&f.policy, "policy", "", "the `FILE` that says what scenarios may ask for (default: policy.yaml in the home, if it is there)")
+	addAlertsFlag(c, &f.alerts)
 	flags.IntVar(&f.runs, "max-runs", api.DefaultRuns, "refuse to have more than this `NUMBER` of runs at once")
 	flags.IntVar(&f.copies, "max-copies", api.DefaultCopies, "the same `NUMBER` for the machines of terminals and examinations")
 	return c
@@ -72,6 +74,10 @@ func (a *app) serve(ctx context.Context, f *serveFlags) error {
 		return fmt.Errorf("%w (choose another address with --listen)", err)
 	}
 	surviveClosedPipes()
+	stopWatching, err := a.watch(&o, f.alerts)
+	if err != nil {
+		return errors.Join(err, listener.Close())
+	}
 	scheme := "http"
 	if o.TLS != nil {
 		scheme = "https"
@@ -81,7 +87,7 @@ func (a *app) serve(ctx context.Context, f *serveFlags) error {
 		fmt.Fprintf(a.stderr, "No key is usable yet. Next: %s keys create --role operator\n", self())
 	}
 	go index.Keep(ctx, o.Index)
-	return api.Serve(ctx, listener, o)
+	return errors.Join(api.Serve(ctx, listener, o), stopWatching())
 }
 
 func (a *app) serverOptions(f *serveFlags) (o api.Options, err error) {

@@ -5,6 +5,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"amberlab/lab/api"
 	"amberlab/lab/remote"
 )
 
@@ -24,7 +25,7 @@ func (a *app) queryCommand() *cobra.Command {
 			if format = strings.ToLower(format); header && (format == "tsv" || format == "csv") {
 				format += "-header"
 			}
-			return a.relay(c.Context(), remote.Request{Path: "/query", Body: map[string]string{"sql": args[0], "format": format}})
+			return a.relay(c.Context(), remote.Request{Path: "/query", Body: api.QueryRequest{SQL: args[0], Format: format}})
 		},
 	}
 	c.Flags().StringVar(&name, "format", "", "table, tsv, csv or json (default: table on a terminal, else tsv)")

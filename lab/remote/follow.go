@@ -13,6 +13,7 @@ import (
 	"net/url"
 	"time"
 
+	"amberlab/lab/api"
 	"amberlab/monitor/event"
 	"amberlab/replay/evidence"
 )
@@ -68,7 +69,7 @@ func (c *Client) Follow(ctx context.Context, id string, visit func(*event.Event)
 
 // passing is true of what a server that is restarting, or its proxy, answers.
 func (e *Error) passing() bool {
-	return e.Code == "unavailable" || e.Code == "busy" || e.Code == "" && e.Status >= http.StatusInternalServerError
+	return e.Code == api.CodeUnavailable || e.Code == api.CodeBusy || e.Code == "" && e.Status >= http.StatusInternalServerError
 }
 
 // stream reads server-sent events until take or the connection fails. It reports whether a stream began.

@@ -23,6 +23,8 @@ import (
 	"strings"
 	"syscall"
 	"time"
+
+	"amberlab/lab/api"
 )
 
 // The variables that describe a server.
@@ -33,10 +35,7 @@ const (
 	PlainVariable = "AMBERLAB_PLAIN_HTTP"
 )
 
-const (
-	warningHeader = "Amberlab-Warning"
-	connectWithin = 15 * time.Second
-)
+const connectWithin = 15 * time.Second
 
 // Client talks to one server.
 type Client struct {
@@ -57,7 +56,7 @@ func New(getenv func(string) string) (*Client, error) {
 	if err != nil || base.Scheme != "http" && base.Scheme != "https" || base.Hostname() == "" || base.User != nil || base.RawQuery != "" || base.Fragment != "" {
 		return nil, fmt.Errorf("%s is not the URL of a server (write it as https://HOST:PORT, and put the key in %s)", URLVariable, KeyVariable)
 	}
-	base.Path, base.RawPath = strings.TrimSuffix(strings.TrimRight(base.Path, "/"), "/api/v1"), ""
+	base.Path, base.RawPath = strings.TrimSuffix(strings.TrimRight(base.Path, "/"), api.Prefix), ""
 	c := &Client{base: base, key: strings.TrimSpace(getenv(KeyVariable)), silence: time.Minute, patience: 2 * time.Minute}
 	if c.key == "" || strings.ContainsFunc(c.key, func(r rune) bool { return r <= ' ' || r > '~' }) {
 		return nil, fmt.Errorf("%s is set, and %s holds no key (ask the lab's operator for one from `amberlab keys create`)", URLVariable, KeyVariable)
@@ -108,7 +107,7 @@ func (e *Error) Error() string { return e.Message }
 // BadInput reports whether the fault is in what was asked, and not in the key or the lab.
 func (e *Error) BadInput() bool {
 	switch e.Code {
-	case "bad-request", "bad-scenario", "bad-query", "policy", "not-found", "conflict", "too-large":
+	case api.CodeBadRequest, api.CodeBadScenario, api.CodeBadQuery, api.CodePolicy, api.CodeNotFound, api.CodeConflict, api.CodeNotKept, api.CodeTooLarge:
 		return true
 	}
 	return false
@@ -136,7 +135,7 @@ func RunPath(name string, route ...string) string {
 }
 
 func (c *Client) address(r Request) string {
-	return strings.TrimSuffix(c.URL()+"/api/v1"+r.Path+"?"+r.Query.Encode(), "?")
+	return strings.TrimSuffix(c.URL()+api.Prefix+r.Path+"?"+r.Query.Encode(), "?")
 }
 
 func (c *Client) header() http.Header {
@@ -172,7 +171,7 @@ func (c *Client) Open(ctx context.Context, r Request) (io.ReadCloser, error) {
 	if err != nil {
 		return nil, c.unreachable(err)
 	}
-	for _, warning := range response.Header.Values(warningHeader) {
+	for _, warning := range response.Header.Values(api.WarningHeader) {
 		if text, err := url.PathUnescape(warning); err == nil {
 			warning = text
 		}

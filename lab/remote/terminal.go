@@ -9,9 +9,9 @@ import (
 
 	"github.com/coder/websocket"
 	"github.com/coder/websocket/wsjson"
-)
 
-const terminalProtocol = "amberlab.terminal.v1"
+	"amberlab/lab/api"
+)
 
 // Terminal is a shell in a copy of a frozen machine. The caller closes it.
 type Terminal struct {
@@ -22,7 +22,7 @@ type Terminal struct {
 // OpenTerminal calls a run's terminal route.
 func (c *Client) OpenTerminal(ctx context.Context, r Request) (*Terminal, error) {
 	//nolint:bodyclose // Dial closes it
-	conn, response, err := websocket.Dial(ctx, c.address(r), &websocket.DialOptions{HTTPClient: c.http, HTTPHeader: c.header(), Subprotocols: []string{terminalProtocol}})
+	conn, response, err := websocket.Dial(ctx, c.address(r), &websocket.DialOptions{HTTPClient: c.http, HTTPHeader: c.header(), Subprotocols: []string{api.TerminalProtocol}})
 	if err != nil && response != nil && response.StatusCode != http.StatusSwitchingProtocols {
 		return nil, c.refusal(response)
 	} else if err != nil {
@@ -42,7 +42,7 @@ func (t *Terminal) Write(keys []byte) (int, error) {
 
 // Resize gives the size of the window.
 func (t *Terminal) Resize(rows, columns uint16) error {
-	return wsjson.Write(context.Background(), t.conn, map[string]any{"type": "resize", "rows": rows, "columns": columns})
+	return wsjson.Write(context.Background(), t.conn, api.TerminalMessage{Type: "resize", Rows: rows, Columns: columns})
 }
 
 // Show copies the screen until the shell ends, and returns its exit code.
@@ -60,11 +60,7 @@ func (t *Terminal) Show(ctx context.Context, screen io.Writer) (exit int, err er
 			}
 			continue
 		}
-		var m struct {
-			Error
-			Type string `json:"type"`
-			Exit int    `json:"exit"`
-		}
+		m := api.TerminalMessage{Exit: &exit}
 		if err := json.Unmarshal(data, &m); err != nil {
 			return 0, fmt.Errorf("read the terminal: %w", err)
 		}
@@ -72,9 +68,9 @@ func (t *Terminal) Show(ctx context.Context, screen io.Writer) (exit int, err er
 		case "warning":
 			t.client.warn(m.Message)
 		case "exit":
-			return m.Exit, nil
+			return exit, nil
 		case "error":
-			return 0, &m.Error
+			return 0, &Error{Code: m.Code, Message: m.Message}
 		}
 	}
 }
