@@ -51,7 +51,11 @@ setup: build
 demo: setup
 	@$(AS_ROOT) unshare --net sh lab/demo.sh bin/amberlab
 
-test: build
+# Debian's ClickHouse server, for the tests. It is unpacked, so no service starts.
+bin/clickhouse:
+	sh monitor/index/indextest/unpack-server.sh $@ || { $(AS_ROOT) apt-get update && sh monitor/index/indextest/unpack-server.sh $@; }
+
+test: build bin/clickhouse
 	@command -v tshark >/dev/null || { $(AS_ROOT) apt-get update; $(AS_ROOT) env DEBIAN_FRONTEND=noninteractive apt-get install --yes --no-install-recommends tshark; }
 	$(LAB) setup --vmm qemu
 	$(GO_TEST) ./...

@@ -46,7 +46,7 @@ func (f *ageFlag) Set(text string) error {
 
 func (a *app) gcCommand() *cobra.Command {
 	o := gc.Options{Labels: map[string]string{}}
-	var dryRun, all bool
+	var dryRun, all, unshipped bool
 	c := &cobra.Command{
 		Use:   "gc [RUN...]",
 		Short: "Remove old runs, and the templates that nothing needs",
@@ -80,6 +80,9 @@ func (a *app) gcCommand() *cobra.Command {
 				}
 				o.Named = append(o.Named, run)
 			}
+			if !unshipped {
+				o.Hold = a.holdUnshipped(c.Context())
+			}
 			items, err := gc.Plan(a.home, o)
 			if err != nil {
 				return err
@@ -100,6 +103,7 @@ func (a *app) gcCommand() *cobra.Command {
 	c.Flags().Var(labelsFlag(o.Labels), "label", "only runs with this label; may be repeated")
 	c.Flags().BoolVarP(&dryRun, "dry-run", "n", false, "say what would go, and remove nothing")
 	c.Flags().BoolVar(&all, "all", false, "also list what stays, and why")
+	c.Flags().BoolVar(&unshipped, "unshipped", false, "also remove runs that have not reached the ClickHouse server")
 	return a.withJSON(c)
 }
 

@@ -6,7 +6,6 @@ import (
 	"cmp"
 	"context"
 	"fmt"
-	"io"
 	"maps"
 	"os"
 	"regexp"
@@ -131,7 +130,7 @@ func (a *app) warnOfReplay(run evidence.Folder) {
 func (a *app) syncIndex(ctx context.Context) {
 	config, err := a.index()
 	if err == nil {
-		err = index.Query(ctx, config, "SELECT 1", index.FormatTSV, io.Discard)
+		_, err = index.Sync(ctx, config)
 	}
 	if err != nil {
 		fmt.Fprintln(a.stderr, "warning: the index has not caught up yet:", event.Printable(err.Error()))

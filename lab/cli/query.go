@@ -5,7 +5,9 @@ package cli
 import (
 	"context"
 	"errors"
+	"fmt"
 	"os"
+	"sync"
 
 	"github.com/spf13/cobra"
 
@@ -22,7 +24,47 @@ func (a *app) index() (index.Config, error) {
 	return index.Config{
 		Runs: a.home.Runs(), Dir: a.home.Index(), Engine: a.home.Engine(),
 		Command: []string{program, indexerName, string(a.home)}, Verdicts: indexedVerdicts,
+		LoadSettings: a.indexSettings,
 	}, err
+}
+
+func (a *app) indexSettings() (index.Settings, error) {
+	stored, err := index.LoadSettings(a.home.ClickHouse())
+	return stored.WithEnvironment(), a.home.Explain(err)
+}
+
+// startIndexer has the journals streamed into ClickHouse. A run does not depend on it.
+func (a *app) startIndexer() {
+	config, err := a.index()
+	if err == nil {
+		err = index.Start(config)
+	}
+	if err != nil {
+		fmt.Fprintln(a.stderr, "warning: the run is recorded, but not yet indexed:", err)
+	}
+}
+
+// shipChanges sends what is new to a ClickHouse server, whose readers do not wait for this host.
+func (a *app) shipChanges() {
+	if settings, err := a.indexSettings(); err == nil && settings.DSN != "" {
+		a.startIndexer()
+	}
+}
+
+// keepShipping is shipChanges until the result is called, and once more then.
+func (a *app) keepShipping() (done func()) {
+	config, err := a.index()
+	if settings, _ := a.indexSettings(); err != nil || settings.DSN == "" { // startIndexer tells of errors
+		return func() {}
+	}
+	ctx, cancel := context.WithCancel(context.Background())
+	var keeper sync.WaitGroup
+	keeper.Go(func() { index.Keep(ctx, config) })
+	return func() {
+		cancel()
+		keeper.Wait()
+		a.startIndexer()
+	}
 }
 
 func indexedVerdicts(folder string) (rows []index.Verdict, err error) {

@@ -7,7 +7,6 @@ import (
 	"amberlab/lab/host"
 	"amberlab/lab/run"
 	"amberlab/monitor/event"
-	"amberlab/monitor/index"
 	"amberlab/replay/evidence"
 	"amberlab/scenarios"
 )
@@ -81,21 +80,11 @@ func (a *app) runScenario(ctx context.Context, options run.Options) (*evidence.R
 			}
 		}
 	}()
+	defer a.keepShipping()()
 	result, err := run.Run(ctx, options)
 	close(news)
 	<-told
 	return result, err
-}
-
-// startIndexer has the run streamed into ClickHouse. A run does not depend on it.
-func (a *app) startIndexer() {
-	config, err := a.index()
-	if err == nil {
-		err = index.Start(config)
-	}
-	if err != nil {
-		fmt.Fprintln(a.stderr, "warning: the run is recorded, but not yet indexed:", err)
-	}
 }
 
 // prepare readies the home for a command that starts a machine.

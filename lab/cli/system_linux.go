@@ -17,7 +17,8 @@ var vmmNames = drivers.Names
 func (a *app) hostCommands() []*cobra.Command {
 	return []*cobra.Command{
 		a.setupCommand(), a.doctorCommand(), a.templateCommand(), a.runCommand(), a.testCommand(), a.freezeCommand(), a.releaseCommand(),
-		a.queryCommand(), a.indexerCommand(), a.importCommand(), a.gcCommand(), a.serveCommand(), a.keysCommand(),
+		a.queryCommand(), a.indexerCommand(), a.clickhouseCommand(), a.reindexCommand(),
+		a.importCommand(), a.gcCommand(), a.serveCommand(), a.keysCommand(),
 	}
 }
 

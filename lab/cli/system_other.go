@@ -17,7 +17,7 @@ var vmmNames = []string{"firecracker", "qemu"}
 
 func (a *app) hostCommands() []*cobra.Command {
 	served := []*cobra.Command{a.runCommand(), a.freezeCommand(), a.releaseCommand(), a.queryCommand()}
-	return append(served, needLinux("setup", "doctor", "template", "test", "import", "gc", "serve", "keys")...)
+	return append(served, needLinux("setup", "doctor", "template", "test", "import", "gc", "clickhouse", "reindex", "serve", "keys")...)
 }
 
 func (a *app) replayMachineCommands() []*cobra.Command {
@@ -48,6 +48,9 @@ func needLinux(names ...string) (commands []*cobra.Command) {
 }
 
 func isBadHostInput(error) bool { return false }
+
+// No index is kept here.
+func (*app) shipChanges() {}
 
 // No run can have died here.
 func (*app) reclaim(context.Context) {}

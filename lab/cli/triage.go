@@ -170,6 +170,7 @@ func (a *app) recordVerdicts(subjects map[evidence.Folder]*event.Finding, v tria
 	if err != nil {
 		return err
 	}
+	defer a.shipChanges()
 	return recordEach(a, slices.Sorted(maps.Keys(subjects)), func(run evidence.Folder) (triage.Verdict, error) {
 		return triage.Record(run, key, subjects[run], v)
 	})

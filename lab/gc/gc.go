@@ -33,6 +33,8 @@ type Options struct {
 	Verdicts  []string
 	Labels    map[string]string
 	OlderThan time.Duration
+	// Hold, if not nil, gives the reason for a run to stay though it is chosen, or "".
+	Hold func(id string) string
 }
 
 // Item is a run or a template, and what is to become of it.
@@ -59,7 +61,11 @@ func Plan(h home.Home, o Options) ([]*Item, error) {
 	items, byID := []*Item{}, map[string]*Item{}
 	for _, run := range runs {
 		item := &Item{Kind: "run", ID: run.ID(), run: run}
-		item.Remove, item.Why = o.judge(item)
+		if item.Remove, item.Why = o.judge(item); item.Remove && o.Hold != nil {
+			if why := o.Hold(item.ID); why != "" {
+				item.Remove, item.Why = false, why
+			}
+		}
 		items, byID[item.ID] = append(items, item), item
 	}
 	sweep := len(o.Named)+len(o.Verdicts) == 0

@@ -50,6 +50,9 @@ func (h Home) Engine() string { return h.path("engine") }
 // Index holds ClickHouse's tables, which can be rebuilt from Runs.
 func (h Home) Index() string { return h.path("index") }
 
+// ClickHouse holds the choice of a server for the tables, with its passwords.
+func (h Home) ClickHouse() string { return h.path("clickhouse.json") }
+
 // VMMs holds the VMM binaries that templates were made with.
 func (h Home) VMMs() vmm.Store { return vmm.Store(h.path("vmms")) }
 

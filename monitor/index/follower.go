@@ -270,6 +270,15 @@ func (f *follower) settled() (ids []string) {
 	return ids
 }
 
+func (f *follower) held() (n int) {
+	for _, r := range f.runs {
+		if r.folder != "" && r.lastEvent > 0 {
+			n++
+		}
+	}
+	return n
+}
+
 func (f *follower) warnings() (lines []string) {
 	for id, r := range f.runs {
 		if r.problem != nil {

@@ -41,6 +41,17 @@ type Config struct {
 	// not be indexed in full.
 	Warnings io.Writer
 	Settings
+	// LoadSettings, if not nil, gives the Settings anew for each call, so that a
+	// long-lived process agrees with the commands that start after it.
+	LoadSettings func() (Settings, error)
+}
+
+// refresh applies LoadSettings.
+func (c *Config) refresh() (err error) {
+	if c.LoadSettings != nil {
+		c.Settings, err = c.LoadSettings()
+	}
+	return err
 }
 
 // folder is the indexer's. A home can have one indexer for each kind of store.

@@ -12,6 +12,9 @@ import (
 // Lag returns at most how long an event has been waiting to be stored, or 0 if
 // none is. It looks only at files, so it answers with no indexer and in an outage.
 func Lag(c Config) (time.Duration, error) {
+	if err := c.refresh(); err != nil {
+		return 0, err
+	}
 	var caughtUp time.Time
 	if info, err := os.Stat(filepath.Join(c.folder(), caughtUpName)); err == nil {
 		caughtUp = info.ModTime()

@@ -29,6 +29,9 @@ const (
 // Start starts the indexer in the background, unless one is running, and does
 // not wait for it. One that has other settings is replaced. Query does not need Start.
 func Start(c Config) error {
+	if err := c.refresh(); err != nil {
+		return err
+	}
 	if conn, err := dial(c.folder()); err == nil {
 		ctx, cancel := context.WithTimeout(context.Background(), helloWithin)
 		defer cancel()

@@ -38,6 +38,8 @@ type reply struct {
 	Result   []byte
 	Warnings []string
 	Settled  []string
+	// Held comes with Settled. It counts the runs here whose events this host stores.
+	Held int
 	// At most one of these is set.
 	Mistake string // the SQL's fault
 	Refusal string // the host's fault

@@ -70,7 +70,7 @@ func (c Config) query(ctx context.Context, r clickhouse.Request, format Format, 
 	onServer func(clickhouse.DSN, clickhouse.Limits) ([]byte, error),
 ) (answer reply, err error) {
 	params, err := r.ParamTexts()
-	if err = cmp.Or(err, checkLength(r.SQL, params)); err != nil {
+	if err = cmp.Or(err, checkLength(r.SQL, params), c.refresh()); err != nil {
 		return answer, err
 	}
 	limits := clickhouse.OwnerLimits

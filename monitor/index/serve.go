@@ -45,6 +45,8 @@ func Serve(ctx context.Context, c Config) error {
 		if err := json.Unmarshal([]byte(handed), &c.Settings); err != nil {
 			return fmt.Errorf("read %s: %w (unset it)", settingsVariable, err)
 		}
+	} else if err := c.refresh(); err != nil {
+		return err
 	}
 	if err := serve(ctx, c); err != nil {
 		return fmt.Errorf("index %s: %w", c.Runs, err)
@@ -179,7 +181,7 @@ func (s *server) follow(ctx context.Context) {
 		failure = report.Failure
 		for _, w := range waiters {
 			if report.Settled = nil; w.Settled {
-				report.Settled = s.follower.settled()
+				report.Settled, report.Held = s.follower.settled(), s.follower.held()
 			}
 			w.report <- report
 		}

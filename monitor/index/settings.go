@@ -23,7 +23,7 @@ const (
 )
 
 // settingsVariable hands an indexer the Settings of the process that starts it,
-// which a long-lived one may have read before they last changed.
+// so that the two agree even if the stored ones change meanwhile.
 const settingsVariable = "AMBERLAB_INDEXER_SETTINGS"
 
 // Settings are the operator's choices.

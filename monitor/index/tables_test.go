@@ -95,10 +95,9 @@ func expectRow[Row any](l *lab, sql string, want Row) {
 	}
 }
 
-func TestEveryFieldRoundTrips(t *testing.T) {
-	l := newLab(t)
-	const id = `it's a "run"\`
-	r := l.start(id)
+// WriteEveryField writes a run whose events have every field set.
+func WriteEveryField(t *testing.T, runs, id string) event.Event {
+	r := (&lab{Config{Runs: runs}, t}).start(id)
 	var e event.Event
 	fill(t, reflect.ValueOf(&e).Elem())
 	e.Detail = strings.Repeat(hostile, 20_000)
@@ -106,6 +105,12 @@ func TestEveryFieldRoundTrips(t *testing.T) {
 	for _, e.Kind = range []event.Kind{event.KindRunStart, event.KindFinding, event.KindRunEnd} {
 		must(t, r.Append(&e))
 	}
+	return e
+}
+
+func TestEveryFieldRoundTrips(t *testing.T) {
+	l := newLab(t)
+	e := WriteEveryField(t, l.Runs, `it's a "run"\`)
 	expectRow(l, "SELECT * FROM findings", *e.Finding)
 	expectRow(l, "SELECT * FROM runs", *e.Run)
 	e.Finding, e.Run = nil, nil

@@ -30,15 +30,21 @@ func Keep(ctx context.Context, c Config) {
 // Sync stores every event that is in a journal. It returns the runs whose
 // folders the index has no more use for.
 func Sync(ctx context.Context, c Config) (settled []string, err error) {
+	if err := c.refresh(); err != nil {
+		return nil, err
+	}
 	answer, err := c.call(ctx, request{Settled: true})
 	c.warn(answer.Warnings)
 	return answer.Settled, err
 }
 
 // Reindex stores every run of this home anew from its journal, and returns how
-// many there are. On a server, the host's runs whose folders are gone stay unless
+// many it then holds. On a server, the host's runs whose folders are gone stay unless
 // prune is set, and the runs of other hosts always do.
 func Reindex(ctx context.Context, c Config, prune bool) (runs int, err error) {
+	if err := c.refresh(); err != nil {
+		return 0, err
+	}
 	if c.DSN == "" {
 		// Deleting the data is quicker than emptying the tables, and mends more.
 		err := alone(ctx, c, func(folder *os.File) error { return os.RemoveAll(inside(folder, dataName)) })
@@ -48,12 +54,15 @@ func Reindex(ctx context.Context, c Config, prune bool) (runs int, err error) {
 	}
 	answer, err := c.call(ctx, request{Reindex: c.DSN != "", Prune: prune, Settled: true})
 	c.warn(answer.Warnings)
-	return len(answer.Settled), err
+	return answer.Held, err
 }
 
 // Exec stops the indexer and runs statements in its place, with its rights. It is
 // for making fixtures, and must never be given a user's SQL.
 func Exec(ctx context.Context, c Config, statements ...string) error {
+	if err := c.refresh(); err != nil {
+		return err
+	}
 	return alone(ctx, c, func(folder *os.File) error {
 		s, closer, err := c.openStore(ctx, folder)
 		if err != nil {

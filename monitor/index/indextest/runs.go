@@ -9,7 +9,6 @@ import (
 	"math/rand/v2"
 	"os"
 	"path/filepath"
-	"runtime"
 	"sync"
 	"testing"
 	"time"
@@ -21,8 +20,7 @@ import (
 
 // recording is ordinary work in a VM, as the rules' tests keep it.
 var recording = sync.OnceValues(func() (events []event.Event, err error) {
-	_, source, _, _ := runtime.Caller(0)
-	file, err := os.Open(filepath.Join(filepath.Dir(source), "../../../classifiers/testdata/toolbox.jsonl.gz"))
+	file, err := os.Open(filepath.Join(repository(), "classifiers/testdata/toolbox.jsonl.gz"))
 	if err != nil {
 		return nil, err
 	}
