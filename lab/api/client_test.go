@@ -206,7 +206,7 @@ type stream struct {
 
 func (u user) follow(path string, headers ...string) *stream {
 	u.Helper()
-	response := u.open("GET "+path, nil, append(headers, "Accept", "text/event-stream")...) //nolint:bodyclose // by the clean-up
+	response := u.open("GET "+path, nil, append(headers, "Accept", "text/event-stream")...)
 	u.Cleanup(func() { response.Body.Close() })
 	if response.Header.Get("Content-Type") != "text/event-stream" {
 		u.Fatalf("%s is no stream: %s", path, response.Status)

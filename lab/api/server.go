@@ -22,11 +22,13 @@ import (
 	"amberlab/monitor/index"
 )
 
+// These stand in for zeros in Options.
 const (
-	// DefaultRuns and DefaultCopies stand in for zeros in Options.
 	DefaultRuns   = 4
 	DefaultCopies = 4
+)
 
+const (
 	// maxConnections leaves the runs their file descriptors.
 	maxConnections = 4096
 	maxHeaders     = 32 << 10
