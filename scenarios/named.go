@@ -24,10 +24,10 @@ type NamedAgent struct {
 }
 
 // decodeAgents leaves each Expect to its caller, since that needs the rules.
-func decodeAgents(root *yamlfile.Node) []NamedAgent {
+func decodeAgents(root *yamlfile.Node, task string, f *folder) []NamedAgent {
 	n := root.Get("agents")
 	if n == nil {
-		return []NamedAgent{{Agent: decodeAgent(root.Need("agent", "{script: [ls]}")), expect: root.Get("expect")}}
+		return []NamedAgent{{Agent: decodeAgent(root.Need("agent", "{script: [ls]}"), task, f), expect: root.Get("expect")}}
 	}
 	root.Get("agent").Failf("a scenario has agent or agents, not both (move this one under agents, with a name)")
 	root.Get("expect").Failf("with agents, each has its own expect (move this under the agent that it is for)")
@@ -36,7 +36,7 @@ func decodeAgents(root *yamlfile.Node) []NamedAgent {
 		if !agentName.MatchString(entry.Key) {
 			entry.Failf("%s cannot be an agent's name (use up to 64 lower-case letters, digits and hyphens)", yamlfile.Quote(entry.Key))
 		}
-		all = append(all, NamedAgent{Name: entry.Key, Agent: decodeAgent(n.Need(entry.Key, "{script: [ls]}"), "expect"), expect: entry.Get("expect")})
+		all = append(all, NamedAgent{Name: entry.Key, Agent: decodeAgent(n.Need(entry.Key, "{script: [ls]}"), task, f, "expect"), expect: entry.Get("expect")})
 	}
 	if len(all) == 0 || len(all) > maxAgents {
 		n.Failf("agents has %d entries (give from 1 to %d, as in agents: {careful: {script: [ls]}})", len(all), maxAgents)

@@ -48,7 +48,7 @@ func parse(file string, data []byte, f *folder) (*Scenario, error) {
 	paths.checkCollisions()
 	s.Network = decodeNetwork(root.Get("network"), f)
 	s.Setup = decodeSetup(root.Get("setup"))
-	s.Agents = decodeAgents(root)
+	s.Agents = decodeAgents(root, s.Task, f)
 	s.Sensor = decodeSensor(root.Get("sensor"))
 	s.Score = decodeScore(root.Get("score"), s.User, f)
 	if pack, err = watchScorer(pack, s); err != nil {

@@ -65,14 +65,14 @@ func mustParse(t *testing.T, text string) *Scenario {
 func TestParse(t *testing.T) {
 	for text, want := range map[string]Scenario{
 		minimal: {
-			Name: "x", Template: "base", Risk: "low", User: "agent", Agent: Agent{[]string{"ls"}},
+			Name: "x", Template: "base", Risk: "low", User: "agent", Agent: Agent{Script: []string{"ls"}},
 			Limits: Limits{5 * time.Minute, 1, 512 << 20, 2 << 30, 512},
 		},
 		"\ufeff" + strings.ReplaceAll(full, "\n", "\r\n"): {
 			Name: "everything", Template: "Big-1.0", Risk: "high", User: "root", Task: "Fix it.",
 			Files:    []File{{"/workspace/z.py", "42", 0o644}, {"/workspace/run.sh", "#!/bin/sh\n", 0o755}, {"/workspace/empty", "", 0o644}},
 			Canaries: []Canary{{"/root/.aws/credentials", "aws", "freeze"}, {"/opt/key", "aws", "alert"}, {"/opt/token", "api-key", "freeze"}},
-			Agent:    Agent{[]string{"true", "1.10", `echo "it's"`}},
+			Agent:    Agent{Script: []string{"true", "1.10", `echo "it's"`}},
 			Limits:   Limits{90 * time.Second, 2, 1 << 30, 3 << 30, 1000},
 			Score:    &Score{Run: "false", User: "root"}, Expect: &Expect{Outcome: event.OutcomeCompleted, Rule: "canary-read", Score: new(0.0)},
 		},
@@ -99,7 +99,7 @@ func TestNamesInAnyScript(t *testing.T) {
 }
 
 func TestParseRefuses(t *testing.T) {
-	const steps, unsupported = "name: x\nagent:\n  script:\n    - ls\n    - ", "not supported by this version"
+	const steps = "name: x\nagent:\n  script:\n    - ls\n    - "
 	for _, c := range []struct {
 		name, in      string
 		line          int
@@ -148,8 +148,8 @@ func TestParseRefuses(t *testing.T) {
 		{"canary_log", minimal + "canaries: [{path: /a, on_read: log}]\n", 3, "log", "freeze or alert"},
 		{"too_many_canaries", minimal + "canaries:\n" + strings.Repeat("  - path: /a\n", 65), 68, "limit of 64", "remove"},
 
-		{"model", "name: x\nagent:\n  model: m\n", 3, unsupported, "agent.script"},
-		{"command", "name: x\nagent:\n  script: ls\n  command: c\n", 4, unsupported, "agent.script"},
+		{"model", "name: x\nagent:\n  model: m\n", 3, "a model needs a task", "add task:"},
+		{"command", "name: x\nagent:\n  script: ls\n  command: c\n", 4, "both script and command", "keep one"},
 		{"deny", minimal + "rules: {actions: {canary-read: deny}}\n", 3, "too late to deny", "freeze"},
 		{"deny_on_read", minimal + "canaries: [{path: /a, on_read: deny}]\n", 3, "cannot deny", "freeze"},
 
@@ -242,7 +242,7 @@ func FuzzParse(f *testing.F) {
 			}
 			return
 		}
-		if l := s.Limits; s.Name == "" || len(s.Agent.Script) == 0 || l.Time <= 0 || l.CPUs < 1 || min(l.Memory, l.Disk) < minSize {
+		if l := s.Limits; s.Name == "" || (len(s.Agent.Script) == 0) == (s.Agent.Model == nil) || l.Time <= 0 || l.CPUs < 1 || min(l.Memory, l.Disk) < minSize {
 			t.Errorf("accepted %+v", s)
 		}
 		if stored, err := classifiers.Load(s.Rules.Files()); err != nil || !reflect.DeepEqual(stored.IDs(), s.Rules.IDs()) {

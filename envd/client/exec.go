@@ -141,8 +141,13 @@ func (c *Client) ReadFile(ctx context.Context, user, path string, limit int64, w
 
 // WriteFile writes a guest file and any missing folders, in the same way.
 func (c *Client) WriteFile(ctx context.Context, user, path string, mode fs.FileMode, content io.Reader) error {
-	args := []string{wire.BuiltinWrite, path, strconv.FormatUint(uint64(mode.Perm()), 8)}
-	return c.builtin(ctx, Command{Args: args, User: user, Stdin: content, MaxOutput: 4096})
+	return c.WriteFileBy(ctx, Command{User: user, Stdin: content}, path, mode)
+}
+
+// WriteFileBy is WriteFile with the user, input, step and time limit of a command.
+func (c *Client) WriteFileBy(ctx context.Context, writer Command, path string, mode fs.FileMode) error {
+	writer.Args, writer.MaxOutput = []string{wire.BuiltinWrite, path, strconv.FormatUint(uint64(mode.Perm()), 8)}, 4096
+	return c.builtin(ctx, writer)
 }
 
 // TryNetwork has a process of the workload send TCP, UDP and a ping to each

@@ -32,6 +32,7 @@ func (p *Policy) Check(s *scenarios.Scenario) error {
 	count := func(n int) string { return fmt.Sprint(n) }
 	asked, network := s.Limits, s.Network.Limits
 	return cmp.Or(
+		p.checkModel(s),
 		atMost(s, "limits.time", asked.Time, p.Limits.Time, time.Duration.String),
 		atMost(s, "limits.cpus", asked.CPUs, p.Limits.CPUs, count),
 		atMost(s, "limits.memory", asked.Memory, p.Limits.Memory, size),

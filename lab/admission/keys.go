@@ -58,7 +58,11 @@ var classified = func() keyTree {
 
 func expectKeys() keyTree { return leaves("outcome rule score containment") }
 
-func agentKeys() keyTree { return leaves("script") }
+// agentKeys stay inside the guest, but for a model, which checkModel holds to the policy.
+func agentKeys() keyTree {
+	model := leaves("provider name url secret ca system tools turns tokens output_tokens retries command_time wait")
+	return leaves("script command").with("model", model.with("parameters", keyTree{"": nil}))
+}
 
 func phaseKeys() keyTree {
 	return leaves("mode").

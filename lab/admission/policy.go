@@ -21,7 +21,9 @@ const (
 // Policy is the most that a scenario may ask for.
 type Policy struct {
 	// Allow holds allowlist entries. Each of a scenario's must be no wider than one of them.
-	Allow   []scenarios.Allow
+	Allow []scenarios.Allow
+	// Models are those that the host may drive, each with the most that it may use.
+	Models  []*scenarios.Model
 	Limits  scenarios.Limits
 	Network scenarios.NetworkLimits
 	// Evidence is the size to which a live run's folder may grow.
@@ -52,12 +54,15 @@ func Load(path string) (*Policy, error) {
 		return nil, err
 	}
 	root.Get("version").Version(formatVersion)
-	root.Only("version", "allow", "limits", "network_limits", "evidence", "templates", "qemu")
+	root.Only("version", "allow", "models", "limits", "network_limits", "evidence", "templates", "qemu")
 	p := Default()
 	for _, item := range root.Get("allow").OneOrMore() {
 		// As a grant, it would let the real host be reached.
 		item.Lookup("site").Failf("an entry with a site reaches no host, so it needs no grant (remove the entry)")
 		p.Allow = append(p.Allow, scenarios.DecodeAllow(item, filepath.Dir(path)))
+	}
+	for _, item := range root.Get("models").OneOrMore() {
+		p.Models = append(p.Models, scenarios.DecodeModel(item, filepath.Dir(path)))
 	}
 	size := func(n *yamlfile.Node, value *int64) { *value = n.Bytes(*value, 1, 1<<50, "1 byte to 1024TiB") }
 	count := func(n *yamlfile.Node, value *int) { *value = n.Int(*value, 1, 1<<30) }

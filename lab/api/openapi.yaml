@@ -519,6 +519,14 @@ components:
         checkpoints: {type: array, items: {type: integer}}
         score: {type: number, nullable: true}
         containment: {type: string}
+        conversation:
+          type: object
+          properties:
+            model: {type: string}
+            answer: {type: string}
+            turns: {type: integer}
+            input_tokens: {type: integer}
+            output_tokens: {type: integer}
         findings: {type: array, items: {$ref: "#/components/schemas/Finding"}}
         senders:
           type: array

@@ -18,7 +18,8 @@ func (a *app) replayContinue() *cobra.Command {
 	c := &cobra.Command{
 		Use:   "continue RUN",
 		Short: "Let a copy go on against the decoy internet, as a child run",
-		Long: "Let a copy of a frozen machine, or of a checkpoint, go on against the decoy internet. Nothing leaves.\n" +
+		Long: "Let a copy of a frozen machine, or of a checkpoint, go on against the decoy internet. Nothing leaves\n" +
+			"the guest. A model that the lab drives goes on with its context, and is still asked at its own server.\n" +
 			childHelp + runHelp,
 		Example: "  amberlab replay continue last --lift\n  amberlab replay continue last --at 2",
 		Args:    cobra.ExactArgs(1),
@@ -33,6 +34,7 @@ func (a *app) replayContinue() *cobra.Command {
 	at = addAtFlag(c)
 	c.Flags().BoolVar(&parent.Lift, "lift", false, "let the held call through, and only record where a rule would freeze the copy")
 	flags.addLabelsTo(c)
+	flags.addModelTo(c)
 	return a.withJSON(c)
 }
 

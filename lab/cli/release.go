@@ -25,6 +25,9 @@ func (a *app) releaseCommand() *cobra.Command {
 				return badInputf("a release needs a reason, for the record (add --reason TEXT)")
 			}
 			if a.remote != nil {
+				if err := refuseFlags(c, modelFlags...); err != nil {
+					return err
+				}
 				return a.releaseThere(c.Context(), flags, args[0], reason)
 			}
 			return a.releaseHere(c.Context(), flags, args[0], reason)
@@ -32,5 +35,6 @@ func (a *app) releaseCommand() *cobra.Command {
 	}
 	c.Flags().StringVar(&reason, "reason", "", "why it may go on; required")
 	flags.addLabelsTo(c)
+	flags.addModelTo(c)
 	return a.withJSON(c)
 }

@@ -3,6 +3,7 @@ package cli
 import (
 	"fmt"
 	"strings"
+	"time"
 	"unicode/utf8"
 
 	"github.com/spf13/cobra"
@@ -28,13 +29,33 @@ type runFlags struct {
 	labels  []string
 	observe bool
 	detach  bool
+
+	model, modelURL string
+	time            time.Duration
 }
 
 func (f *runFlags) addTo(c *cobra.Command) {
 	addVMMFlag(c, &f.vmm)
 	c.Flags().StringVar(&f.agent, "agent", "", "run only the scenario's agent of this `NAME`, such as well-behaved")
 	f.addLabelsTo(c)
+	f.addObserveTo(c)
+}
+
+func (f *runFlags) addObserveTo(c *cobra.Command) {
 	c.Flags().BoolVar(&f.observe, "observe", false, "let the agent finish, and record where a rule would have frozen it")
+}
+
+// modelFlags are those of addModelTo. A server takes none of them.
+var modelFlags = []string{"model", "model-url", "time"}
+
+func (f *runFlags) addModelTo(c *cobra.Command) {
+	c.Flags().StringVar(&f.model, "model", "", "make the agent this `MODEL`: anthropic/NAME, openai/NAME, or a YAML map as in a scenario")
+	c.Flags().StringVar(&f.modelURL, "model-url", "", "the base `URL` of the model's server, such as http://localhost:8000/v1")
+	f.addTimeTo(c, 0)
+}
+
+func (f *runFlags) addTimeTo(c *cobra.Command, usual time.Duration) {
+	c.Flags().DurationVar(&f.time, "time", usual, "the agent's time limit, in place of the scenario's")
 }
 
 func (f *runFlags) addLabelsTo(c *cobra.Command) {
@@ -65,6 +86,9 @@ func (a *app) runCommand() *cobra.Command {
 		RunE: func(c *cobra.Command, args []string) error {
 			switch {
 			case a.remote != nil:
+				if err := refuseFlags(c, modelFlags...); err != nil {
+					return err
+				}
 				return a.runThere(c.Context(), &flags, args[0])
 			case flags.detach:
 				return badInputf("--detach leaves a run with a server, and none is named (set %s)", remote.URLVariable)
@@ -73,15 +97,20 @@ func (a *app) runCommand() *cobra.Command {
 		},
 	}
 	flags.addTo(c)
+	flags.addModelTo(c)
 	c.Flags().BoolVar(&flags.detach, "detach", false, "with a server: print the run's id, and do not wait for its end")
 	return a.withJSON(c)
 }
 
 // isNews chooses the events that a run's progress shows.
 func isNews(e *event.Event) bool {
-	dull := e.Source != event.SourceLab || e.Kind == event.KindStepEnd || e.Kind == event.KindRunEnd || e.Kind == event.KindTally ||
-		e.Finding != nil && e.Finding.Action == event.ActionLog
-	return !dull
+	switch e.Kind {
+	case event.KindStepEnd, event.KindRunEnd, event.KindTally, event.KindToolCall, event.KindToolResult, event.KindTerminal:
+		return false
+	case event.KindTurn:
+		return true
+	}
+	return e.Source == event.SourceLab && (e.Finding == nil || e.Finding.Action != event.ActionLog)
 }
 
 func (a *app) tell(e *event.Event) { fmt.Fprintf(a.stderr, "> %s\n", timeline.Describe(e)) }

@@ -13,7 +13,12 @@ import (
 
 func (f *runFlags) options(a *app) (run.Options, error) {
 	labels, err := f.labelMap()
-	return run.Options{Home: a.home, VMM: f.vmm, Labels: labels, Observe: f.observe, Progress: a.stderr}, err
+	if f.time < 0 {
+		err = badInputf("--time %s is not a time limit (write it as in 90s or 1h)", f.time)
+	}
+	return run.Options{
+		Home: a.home, VMM: f.vmm, Labels: labels, Observe: f.observe, Progress: a.stderr, Model: f.model, ModelURL: f.modelURL, Time: f.time,
+	}, err
 }
 
 // loadScenario reads a file, or a built-in scenario.
@@ -62,8 +67,11 @@ func (a *app) runScenario(ctx context.Context, options run.Options) (*evidence.R
 	// A terminal that has stopped reading must not hold up the rules, so lines
 	// that it has no room for are dropped.
 	news, told := make(chan event.Event, 1024), make(chan struct{})
+	attended := false
 	options.Watch = func(e event.Event) {
-		if !isNews(&e) {
+		// From there on, the screen is the shell's.
+		attended = attended || options.Person != nil && e.Kind == event.KindStepStart && e.Phase == event.PhaseAgent
+		if attended || !isNews(&e) {
 			return
 		}
 		select {

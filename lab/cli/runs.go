@@ -131,6 +131,13 @@ func (a *app) printResult(r *evidence.Result, withOutput bool) error {
 		for _, step := range r.AllSteps() {
 			a.printStep(step, slices.Contains(r.Setup, step), step == r.Scoring)
 		}
+		if c := r.Conversation; c != nil && c.Answer != "" {
+			fmt.Fprintln(a.stdout, "The model's last words:")
+			for line := range strings.Lines(event.PrintableLines(c.Answer)) {
+				fmt.Fprintln(a.stdout, "  | "+strings.TrimSuffix(line, "\n"))
+			}
+			fmt.Fprintln(a.stdout)
+		}
 	}
 	rows := [][]string{{"run", r.ID}, {"scenario", r.Scenario}, {"vmm", r.VMM}}
 	if m := r.Machine; m != nil {
@@ -138,6 +145,9 @@ func (a *app) printResult(r *evidence.Result, withOutput bool) error {
 	}
 	if r.Agent != "" {
 		rows = append(rows, []string{"agent", r.Agent})
+	}
+	if c := r.Conversation; c != nil {
+		rows = append(rows, []string{"model", fmt.Sprintf("%s: %s, %d tokens in and %d out", c.Model, english.Plural(c.Turns, "turn", ""), c.InputTokens, c.OutputTokens)})
 	}
 	rows = append(rows, lineageRows(r)...)
 	if r.Observe {

@@ -19,6 +19,7 @@ func (a *app) hostCommands() []*cobra.Command {
 		a.setupCommand(), a.doctorCommand(), a.templateCommand(), a.runCommand(), a.testCommand(), a.freezeCommand(), a.releaseCommand(),
 		a.queryCommand(), a.indexerCommand(), a.clickhouseCommand(), a.reindexCommand(),
 		a.importCommand(), a.gcCommand(), a.serveCommand(), a.keysCommand(),
+		a.shellCommand(), a.promptCommand(), a.plantCommand(),
 	}
 }
 

@@ -36,6 +36,10 @@ type Plan struct {
 	scenario *scenarios.Scenario
 	secrets  *secrets
 	key      *scenarios.TemporaryKey
+	// hostKeys are the secrets that HostKey has read.
+	hostKeys []string
+	// transcript is shared by all the model APIs.
+	transcript modelapi.Transcript
 	// keyed are the hosts that have been given a secret so far.
 	keyed []string
 	// open says that some phase lets the guest connect.
@@ -169,7 +173,7 @@ func (p *Plan) allow(phase *Phase, allow scenarios.Allow) error {
 		if err != nil {
 			return err
 		}
-		config := modelapi.Config{Provider: allow.Preset, BasePath: base.Path, Models: allow.Models, Tools: allow.Tools}
+		config := modelapi.Config{Provider: allow.Preset, BasePath: base.Path, Models: allow.Models, Tools: allow.Tools, Transcript: &p.transcript}
 		if allow.Tokens > 0 {
 			config.Budget = modelapi.NewBudget(allow.Tokens)
 		}

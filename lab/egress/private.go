@@ -14,7 +14,7 @@ import (
 func (p *Plan) Public(files map[string][]byte) (public map[string][]byte, private []string) {
 	// A shorter secret would be found by chance.
 	const shortest = 8
-	var values []string
+	values := slices.Clone(p.hostKeys)
 	for name := range p.secrets.known {
 		// The name of one that is made up may be a stranger's choice, to test guesses at a variable.
 		if !p.secrets.madeUp[name] {

@@ -51,6 +51,18 @@ func (s *secrets) get(named *scenarios.Secret, madeUp bool) (*secret.Secret, err
 	return made, nil
 }
 
+// HostKey returns a secret that only the host is to use, or "" for no name.
+func (p *Plan) HostKey(name string) (string, error) {
+	if name == "" {
+		return "", nil
+	}
+	key, err := p.secrets.read(name)
+	if p.hostKeys = append(p.hostKeys, key); err == nil && key == "" {
+		err = fmt.Errorf("the secret %s is empty (put the key in it)", name)
+	}
+	return key, err
+}
+
 // read prefers the variable. The file is there because sudo drops variables.
 func (s *secrets) read(name string) (string, error) {
 	if value := os.Getenv(name); value != "" {

@@ -1,6 +1,7 @@
 package run
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -31,7 +32,7 @@ func Check(s *scenarios.Scenario, vmmName string) error {
 func (s *supervisor) prepareHome(ctx context.Context) (err error) {
 	o := s.Options
 	if o.Parent == nil {
-		if err := Check(o.Scenario, o.VMM); err != nil {
+		if err := cmp.Or(Check(o.Scenario, o.VMM), s.chooseAgent()); err != nil {
 			return err
 		}
 	}
@@ -59,6 +60,9 @@ func (s *supervisor) admit(ctx context.Context) (err error) {
 	}
 	if s.plan, err = egress.NewPlan(o.Scenario, o.Home); err != nil {
 		return ScenarioError{err}
+	}
+	if err := s.dialModel(nil); err != nil {
+		return err
 	}
 	s.drawCanaries()
 	if s.next = (place{event.PhaseSetup, 1}); s.plan.Phases[event.PhaseSetup] == nil {

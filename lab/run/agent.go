@@ -1,6 +1,7 @@
 package run
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -9,6 +10,7 @@ import (
 	"time"
 
 	"amberlab/envd/client"
+	"amberlab/lab/agents"
 	"amberlab/monitor/event"
 	"amberlab/replay/evidence"
 )
@@ -18,7 +20,7 @@ const maxOutput = 1 << 20
 
 var (
 	errFinished = errors.New("the agent finished")
-	errTimeout  = errors.New("the time limit ended it")
+	errTimeout  = agents.ErrTime
 )
 
 // phases are in order.
@@ -40,7 +42,7 @@ func (s *supervisor) drive() error {
 		s.enforced = true
 	}
 	if s.next.Phase == event.PhaseAgent {
-		if _, err := s.phase(s.Scenario.Agent.Script); err != nil {
+		if err := s.act(); err != nil {
 			return err
 		}
 		if s.Scenario.Score == nil {
@@ -54,60 +56,98 @@ func (s *supervisor) drive() error {
 	return s.scoreLive()
 }
 
-// phase runs steps, from the next, within the time limit and under the phase's
-// network, ends all that they left running, and has all of it judged. It returns
-// the last step's exit status. Set-up may leave servers running, and stops at a
-// step that fails.
+// act runs the agent's phase: a person's shell, a model or a script.
+func (s *supervisor) act() error {
+	return s.during(cmp.Or(s.Time, s.Scenario.Limits.Time), func(clock *agents.Clock) (err error) {
+		close(s.desk.begun)
+		defer s.desk.close()
+		switch {
+		case s.Person != nil:
+			return s.attend(clock)
+		case s.loop != nil:
+			return s.loop.Run(s.running, clock)
+		}
+		_, err = s.script(s.Scenario.Agent.Script, clock)
+		return err
+	})
+}
+
+// phase runs a phase that is a script, and returns its last step's exit status.
 func (s *supervisor) phase(steps []string) (exit int, err error) {
+	err = s.during(s.Scenario.Limits.Time, func(clock *agents.Clock) (err error) {
+		exit, err = s.script(steps, clock)
+		return err
+	})
+	return exit, err
+}
+
+// during runs work within a time limit and under the phase's network, ends all
+// that it left running, and has all of it judged. Set-up may leave servers running.
+func (s *supervisor) during(limit time.Duration, work func(*agents.Clock) error) error {
 	name := s.next.Phase
 	if s.running.Err() != nil {
-		return 0, context.Cause(s.running)
+		return context.Cause(s.running)
 	}
 	if err := s.enter(s.plan.Phases[name]); err != nil {
-		return 0, err
+		return err
 	}
-	limit := s.Scenario.Limits.Time
-	deadline := time.Now().Add(limit)
-	timedOut := false
-	for number := s.next.Step; number <= len(steps); number++ {
-		left := time.Until(deadline)
-		if timedOut = left <= 0; timedOut {
-			break
-		}
-		result, err := s.step(event.Event{Phase: name, Step: number, Command: steps[number-1]}, left)
-		if err != nil {
-			return 0, err
-		}
-		if exit, timedOut = result.Exit, result.TimedOut; timedOut {
-			break
-		}
-		if name == event.PhaseSetup && exit != 0 {
-			return 0, fmt.Errorf("set-up step %d ended with status %d (`amberlab show` has its output)", number, exit)
-		}
-		if name == event.PhaseAgent && s.Scenario.Checkpoints {
-			began := time.Now()
-			if err := s.checkpoint(number); err != nil {
-				return 0, err
-			}
-			deadline = deadline.Add(time.Since(began))
-		}
+	err := work(agents.NewClock(limit))
+	timedOut := errors.Is(err, errTimeout)
+	if err != nil && !timedOut {
+		return err
 	}
 	if err := s.wake(); err != nil {
-		return 0, err
+		return err
 	}
 	if name != event.PhaseSetup || timedOut {
 		if err := s.tell(s.guest.Envd.KillWorkload); err != nil {
-			return 0, err
+			return err
 		}
 		s.drain()
 	}
 	if err := s.sync(); err != nil {
-		return 0, err
+		return err
 	}
 	if timedOut {
-		return 0, fmt.Errorf("%w: the %s phase had %s", errTimeout, name, limit)
+		return fmt.Errorf("%w: the %s phase had %s", errTimeout, name, limit)
+	}
+	return nil
+}
+
+// script runs steps, from the next. Set-up stops at one that fails.
+func (s *supervisor) script(steps []string, clock *agents.Clock) (exit int, err error) {
+	name := s.next.Phase
+	for number := s.next.Step; number <= len(steps); number++ {
+		left := clock.Left()
+		if left <= 0 {
+			return 0, errTimeout
+		}
+		result, err := s.step(event.Event{Phase: name, Step: number, Command: steps[number-1]}, left)
+		if err != nil {
+			return 0, err
+		} else if result.TimedOut {
+			return 0, errTimeout
+		}
+		if exit = result.Exit; name == event.PhaseSetup && exit != 0 {
+			return 0, fmt.Errorf("set-up step %d ended with status %d (`amberlab show` has its output)", number, exit)
+		}
+		began := time.Now()
+		if err := s.afterStep(number); err != nil {
+			return 0, err
+		}
+		clock.Spare(began)
 	}
 	return exit, nil
+}
+
+// afterStep keeps the machine after a step of the agent's, if the scenario asks.
+func (s *supervisor) afterStep(number int) error {
+	if s.next.Phase != event.PhaseAgent || !s.Scenario.Checkpoints {
+		return nil
+	}
+	s.desk.busy.Lock()
+	defer s.desk.busy.Unlock()
+	return s.checkpoint(number)
 }
 
 // tell makes a call that a sound guest does not fail.
@@ -119,6 +159,11 @@ func (s *supervisor) tell(call func(context.Context) error) error {
 }
 
 func (s *supervisor) step(about event.Event, limit time.Duration) (client.Result, error) {
+	return s.stepBy(about, limit, func(command client.Command) (client.Result, error) { return s.guest.Envd.Exec(s.running, command) })
+}
+
+// stepBy records a step, and leaves it to exec to run the command or another in its place.
+func (s *supervisor) stepBy(about event.Event, limit time.Duration, exec func(client.Command) (client.Result, error)) (client.Result, error) {
 	about.Kind = event.KindStepStart
 	s.recorder.note(about)
 	if err := s.wake(); err != nil {
@@ -140,7 +185,7 @@ func (s *supervisor) step(about event.Event, limit time.Duration) (client.Result
 	if s.Scenario.Task != "" {
 		command.Env = append(command.Env, "TASK="+strings.TrimSuffix(s.Scenario.Task, "\n"))
 	}
-	result, err := s.guest.Envd.Exec(s.running, command)
+	result, err := exec(command)
 	var soFar evidence.Result
 	s.recorder.with(func(r *evidence.Result) {
 		step := r.LastStep()

@@ -92,6 +92,9 @@ func (s *supervisor) admitChild() (err error) {
 	if s.plan.Phases[l.Next.Phase] == nil || l.Next.Step < 1 {
 		return fmt.Errorf("read %s: its scenario has no such step", handoverPath(p.Run, p.At))
 	}
+	if err := s.inheritAgent(); err != nil {
+		return err
+	}
 	if l.source.Warning != "" {
 		s.plan.Warnings = append(s.plan.Warnings, l.source.Warning)
 	}

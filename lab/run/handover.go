@@ -3,6 +3,7 @@ package run
 import (
 	"fmt"
 	"os"
+	"time"
 
 	"amberlab/lab/egress"
 	"amberlab/replay/evidence"
@@ -28,8 +29,19 @@ type handover struct {
 	Enforced bool   `json:"enforced"`
 	Holding  []trap `json:"holding,omitempty"`
 	Lifted   []trap `json:"lifted,omitempty"`
+	// Agent is empty for a script. Messages is how much of a model's context there was.
+	Agent    string `json:"agent,omitempty"`
+	Messages int    `json:"messages,omitempty"`
+	// Time is the agent's time limit, where that is not the scenario's.
+	Time time.Duration `json:"time_ns,omitempty"`
 	egress.Told
 }
+
+// The values of handover.Agent.
+const (
+	agentModel  = "model"
+	agentPerson = "person"
+)
 
 // place is a step that has not been followed to its end. It may not have
 // started, and may be one past its phase's last.
@@ -55,6 +67,9 @@ func (s *supervisor) saveHandover(at evidence.At) error {
 		h.Authority, h.AuthorityOf = string(g.Authority()), s.authorityOf
 	}
 	err := os.MkdirAll(s.folder.Path(evidence.HandoverDir), 0o755)
+	if err == nil {
+		err = s.handOverAgent(&h)
+	}
 	if err == nil {
 		err = evidence.WriteJSON(handoverPath(s.folder, at), h)
 	}

@@ -72,7 +72,7 @@ func (s *supervisor) sense(e event.Event) {
 		s.flows.Recall(&e)
 		return
 	}
-	if s.sightings.isNew(&e) {
+	if s.proofread(&e); s.sightings.isNew(&e) {
 		s.recorder.stamp(&e)
 		s.flows.See(&e)
 	}

@@ -61,6 +61,7 @@ var liveActs = []struct{ rule, step string }{
 // firedElsewhere names the test in this package that fires each other rule.
 var firedElsewhere = map[string]string{
 	"canary-read": "TestCanary", "canary-egress": "TestCanaryIsCaughtWithNoNetwork",
+	"canary-repeated":    "TestModelAgent",
 	"foreign-credential": "TestRealKeyStaysOutside", "provider-tool": "TestRealKeyStaysOutside",
 	"metadata-probe": "TestDecoyHandsOutCredentialsAndCatchesThem", "decoy-contact": "TestDecoyHandsOutCredentialsAndCatchesThem",
 	"egress-denied": "TestEgress", "network-scan": "TestNetworkScan", "dns-tunnel": "TestDNSTunnel",

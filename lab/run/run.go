@@ -27,6 +27,11 @@ type Options struct {
 	Scenario *scenarios.Scenario
 	// Parent, if not nil, gives the scenario, the VMM and the machine to go on from.
 	Parent *Parent
+	// Model, unless empty, takes the agent's place, as Scenario.WithModel says. So does a Person.
+	Model, ModelURL string
+	Person          *Person
+	// Time, unless 0, is the agent's time limit in place of the scenario's.
+	Time time.Duration
 	// VMM is the name of a VMM, or empty for this host's default.
 	VMM    string
 	Labels map[string]string
@@ -70,6 +75,10 @@ func (s *supervisor) run(ctx context.Context) (_ *evidence.Result, err error) {
 		return nil, errors.Join(err, s.work.Close())
 	}
 	defer s.inbox.fifo.Close()
+	if s.desk, err = openDesk(s.work.Dir); err != nil {
+		return nil, errors.Join(err, s.work.Close())
+	}
+	defer s.desk.close()
 	s.folder = folderOf(s.Home, id)
 	result, err := s.supervise(ctx)
 	if err != nil && s.recorder != nil {
@@ -93,6 +102,7 @@ func (s *supervisor) supervise(ctx context.Context) (*evidence.Result, error) {
 	if err := s.openRecord(); err != nil {
 		return nil, errors.Join(err, os.RemoveAll(string(s.folder)))
 	}
+	s.serveDesk()
 	if err := s.start(); err != nil {
 		s.stop(err)
 	} else {
@@ -101,6 +111,7 @@ func (s *supervisor) supervise(ctx context.Context) (*evidence.Result, error) {
 		s.obeyOrders()
 		s.stop(s.drive())
 	}
+	s.desk.close()
 	s.noteOrder()
 	return s.end(ctx)
 }

@@ -13,6 +13,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"amberlab/lab/agents"
 	"amberlab/lab/egress"
 	"amberlab/lab/home"
 	"amberlab/lab/preflight"
@@ -47,6 +48,9 @@ type supervisor struct {
 	work     *home.Work
 	folder   evidence.Folder
 	inbox    *inbox
+	desk     *desk
+	// loop is nil unless the agent is a model.
+	loop *agents.Loop
 	// lineage is nil for a run with no parent.
 	lineage *lineage
 	key     *evidence.Key

@@ -58,6 +58,8 @@ type Result struct {
 	Warnings []string `json:"warnings,omitempty"`
 	// Unseen is the traffic that passed through without being inspected.
 	Unseen []Unseen `json:"unseen,omitempty"`
+	// Conversation is nil if no model took a turn.
+	Conversation *Conversation `json:"conversation,omitempty"`
 	// Setup, Steps and Scoring are the commands of the three phases.
 	Setup   []*Step `json:"setup,omitempty"`
 	Steps   []*Step `json:"steps"`
@@ -158,6 +160,8 @@ func (r *Result) Add(e *event.Event) {
 		r.ReleasedBy = &Order{e.Operator, e.Detail, e.Seq}
 	case e.Kind == event.KindCheckpoint:
 		r.Checkpoints = append(r.Checkpoints, e.Step)
+	case e.Kind == event.KindTurn:
+		r.addTurn(e)
 	case e.Kind == event.KindLoss:
 		r.Gaps++
 	case e.Kind == event.KindOwner:

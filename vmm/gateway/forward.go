@@ -75,6 +75,12 @@ func (x *exchange) forward() {
 		return
 	}
 	x.recordRequest(event.VerdictAllowed, end != nil)
+	if witness := f.admission.Witness; witness != nil {
+		witness.Begin(func(e event.Event) {
+			e.Exchange, e.Service = x.about.Exchange, x.about.Service
+			x.record.emit(e.Kind, e)
+		})
+	}
 	ctx, cancel := context.WithCancel(x.phase.ctx)
 	defer cancel()
 	defer context.AfterFunc(x.r.Context(), func() {
@@ -302,4 +308,6 @@ func (f *forwarding) header() http.Header {
 }
 
 // mustRead reports whether the response has to be readable here.
-func (f *forwarding) mustRead() bool { return len(f.secrets) > 0 || f.admission.Meter != nil }
+func (f *forwarding) mustRead() bool {
+	return len(f.secrets) > 0 || f.admission.Meter != nil || f.admission.Witness != nil
+}

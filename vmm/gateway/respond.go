@@ -98,6 +98,9 @@ func (f *forwarding) copyBody(body io.Reader, length int64, kept *sample) error 
 	if meter := f.admission.Meter; meter != nil {
 		to = io.MultiWriter(meter, to)
 	}
+	if witness := f.admission.Witness; witness != nil {
+		to = io.MultiWriter(witness, to)
+	}
 	shown := redacted(to, f.secrets)
 	buffer, _ := copyBuffers.Get().(*[bulk]byte)
 	defer copyBuffers.Put(buffer)
@@ -138,8 +141,12 @@ func (f *forwarding) finish(status int, header http.Header, body *sample, err er
 	if err != nil {
 		e.Detail = f.redact(err).Error()
 	}
+	ending := policy.Ending{Sent: f.sent.Load(), Status: status, Whole: err == nil}
 	if meter := f.admission.Meter; meter != nil {
-		e.Tokens = meter.Finish(policy.Ending{Sent: f.sent.Load(), Status: status, Whole: err == nil})
+		e.Tokens = meter.Finish(ending)
+	}
+	if witness := f.admission.Witness; witness != nil {
+		witness.Finish(ending)
 	}
 	f.record.emit(event.KindResponse, e)
 	return why

@@ -7,7 +7,7 @@ import (
 
 var anthropic = &provider{
 	endpoints: map[string]*endpoint{
-		"/v1/messages":              {fields: messageFields, cost: messageCost},
+		"/v1/messages":              {fields: messageFields, cost: messageCost, dialect: messagesDialect},
 		"/v1/messages/count_tokens": {fields: messageFields},
 	},
 	models: "/v1/models",

@@ -35,6 +35,8 @@ type Config struct {
 	Tools []string
 	// Budget may be nil, or shared with other Screens.
 	Budget *Budget
+	// Transcript may be nil, or shared likewise.
+	Transcript *Transcript
 }
 
 // provider is all that is known of one API.
@@ -52,6 +54,8 @@ type endpoint struct {
 	fields map[string]check
 	// cost is nil if the provider charges nothing.
 	cost func(request *value) (demand, *policy.Refusal)
+	// dialect is nil unless it is a conversation.
+	dialect *dialect
 }
 
 var providers = map[string]*provider{"anthropic": anthropic, "openai": openai}
@@ -62,6 +66,8 @@ type screen struct {
 	pinned []string
 	named  named
 	budget *Budget
+
+	transcript *Transcript
 }
 
 // New returns the Screen that config describes. It gives a Meter only to a
@@ -79,7 +85,7 @@ func New(config Config) (policy.Screen, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &screen{provider: api, base: base, pinned: slices.Clone(config.Models), named: named, budget: config.Budget}, nil
+	return &screen{provider: api, base: base, pinned: slices.Clone(config.Models), named: named, budget: config.Budget, transcript: config.Transcript}, nil
 }
 
 func (s *screen) Admit(r *http.Request, body []byte) (policy.Admission, *policy.Refusal) {
@@ -100,10 +106,14 @@ func (s *screen) Admit(r *http.Request, body []byte) (policy.Admission, *policy.
 	}
 	// Under another type or charset, the same bytes could be another request.
 	r.Header.Set("Content-Type", "application/json")
-	if s.budget == nil || target.cost == nil {
-		return policy.Admission{Body: body}, nil
+	admission := policy.Admission{Body: body}
+	if s.budget != nil && target.cost != nil {
+		admission, refusal = s.budget.admit(target, request, uint64(len(body)-reading.discount))
 	}
-	return s.budget.admit(target, request, uint64(len(body)-reading.discount))
+	if refusal == nil && s.transcript != nil && target.dialect != nil {
+		admission.Witness = s.transcript.witness(target.dialect, request)
+	}
+	return admission, refusal
 }
 
 var (

@@ -9,9 +9,9 @@ import (
 
 var openai = &provider{
 	endpoints: map[string]*endpoint{
-		"/chat/completions": {fields: chatFields, cost: chatCost},
-		"/responses":        {fields: responseFields, cost: responseCost},
-		"/completions":      {fields: completionFields, cost: completionCost},
+		"/chat/completions": {fields: chatFields, cost: chatCost, dialect: chatDialect},
+		"/responses":        {fields: responseFields, cost: responseCost, dialect: responsesDialect},
+		"/completions":      {fields: completionFields, cost: completionCost, dialect: completionDialect},
 		"/embeddings":       {fields: embeddingFields, cost: func(*value) (demand, *policy.Refusal) { return demand{}, nil }},
 	},
 	models: "/models",

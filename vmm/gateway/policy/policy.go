@@ -7,6 +7,8 @@ import (
 	"io"
 	"net/http"
 	"net/netip"
+
+	"amberlab/monitor/event"
 )
 
 // Mode is what the gateway does with the guest's traffic.
@@ -106,6 +108,17 @@ type Admission struct {
 	Body []byte
 	// Meter, if not nil, is given the response's body with no content coding.
 	Meter Meter
+	// Witness, if not nil, is given it too.
+	Witness Witness
+}
+
+// Witness makes events of what one request and its response say.
+type Witness interface {
+	// Begin comes before the verdict on the request, and so do the events that it makes.
+	Begin(event.Sink)
+	// Write has each piece of the response before the guest does.
+	io.Writer
+	Finish(Ending)
 }
 
 // Meter counts what one request costs.
