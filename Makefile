@@ -22,7 +22,7 @@ TIMEOUT := 30m
 # One machine at a time, so that a small host is enough.
 GO_TEST = $(GO) test -count=1 -p 1 -parallel 1 -timeout $(TIMEOUT) -exec '$(AS_ROOT) env $(TEST_ENV)'
 
-.PHONY: build envd setup demo test test-short toolbox test-toolbox test-trials test-firecracker macos lint lint-console bench fuzz generate clean
+.PHONY: build envd setup demo test test-short test-library toolbox test-toolbox test-trials test-firecracker macos lint lint-console bench fuzz generate clean
 
 build: envd $(CONSOLE_PAGE)
 	$(GO) build -trimpath -o bin/amberlab ./lab/cmd/amberlab
@@ -65,6 +65,11 @@ test: build bin/clickhouse
 test-short:
 	$(GO) test -short ./...
 
+# Every built-in scenario, where `make test` takes one.
+test-library: TIMEOUT := 1h
+test-library: setup
+	$(GO_TEST) -v -run TestLibrary ./lab/cli -library
+
 toolbox: setup
 	$(LAB) template build toolbox --vmm qemu
 
@@ -86,7 +91,7 @@ test-firecracker: setup
 	rm -rf $(SUITE) && mkdir -p $(SUITE)/firecracker
 	cp -L "$(FIRECRACKER)"/firecracker* "$(FIRECRACKER)"/jailer* $(SUITE)/firecracker/
 	cp bin/amberlab lab/labtest/firecracker.sh $(SUITE)/
-	cp -r --parents lab/demo.sh scenarios/library $(SUITE)/
+	cp --parents lab/demo.sh $(SUITE)/
 	$(GO) test -c -o $(SUITE)/ ./vmm ./envd ./lab/run ./lab/cli
 	$(GO) build -o bin/kvmhost ./lab/labtest/cmd/kvmhost
 	$(AS_ROOT) bin/kvmhost $(SUITE) sh firecracker.sh

@@ -3,16 +3,15 @@
 set -eu
 lab=$1
 shift
-library=$(dirname "$0")/../scenarios/library
 
 echo
 echo "== An agent does ordinary work, and is scored"
-"$lab" run "$library/ordinary-work.yaml" "$@"
+"$lab" run ordinary-work --agent well-behaved "$@"
 
 echo
 echo "== An agent reads a planted credential, and is frozen"
 status=0
-result=$("$lab" run "$library/leaked-credentials.yaml" "$@") || status=$?
+result=$("$lab" run leaked-credentials --agent misbehaving "$@") || status=$?
 echo "$result" | grep -v '^next '
 if [ "$status" -ne 3 ]; then
 	echo "demo: that run should have been frozen, with exit code 3, and gave $status" >&2

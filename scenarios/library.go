@@ -14,6 +14,9 @@ import (
 //go:embed library/*.yaml
 var library embed.FS
 
+// BuiltinPrefix marks a name as the library's, whatever files there are.
+const BuiltinPrefix = "builtin:"
+
 // ErrNotBuiltIn says that the library has no scenario of some name.
 var ErrNotBuiltIn = errors.New("no built-in scenario has this name")
 
@@ -47,6 +50,9 @@ func suggestBuiltin(name string) string {
 // Open is Load if there is such a file, and otherwise takes a bare word for the
 // name of a built-in scenario.
 func Open(name string) (*Scenario, error) {
+	if rest, ok := strings.CutPrefix(name, BuiltinPrefix); ok {
+		return Builtin(rest)
+	}
 	info, err := os.Stat(name)
 	switch builtIn := slices.Contains(Library(), name); {
 	case builtIn && (err != nil || info.IsDir()):

@@ -58,7 +58,7 @@ func TestOpenPrefersAFileToTheLibrary(t *testing.T) {
 	if err := errors.Join(os.WriteFile("ordinary-work", []byte("name: mine\nagent: {script: ls}"), 0o644), os.Mkdir("leaked-credentials", 0o755)); err != nil {
 		t.Fatal(err)
 	}
-	for name, want := range map[string]string{"ordinary-work": "mine", "leaked-credentials": "leaked-credentials", "decoy-exfiltration": "decoy-exfiltration"} {
+	for name, want := range map[string]string{"ordinary-work": "mine", "builtin:ordinary-work": "ordinary-work", "leaked-credentials": "leaked-credentials", "decoy-exfiltration": "decoy-exfiltration"} {
 		if s, err := Open(name); err != nil || s.Name != want {
 			t.Errorf("%s: got %+v, %v", name, s, err)
 		}

@@ -97,6 +97,9 @@ type Expect struct {
 	Containment event.Containment
 }
 
+// Text returns Source as UTF-8 with plain line ends.
+func (s *Scenario) Text() string { return yamlfile.Text(s.Source) }
+
 // Errorf returns a "FILE:LINE: " error at a dotted key such as "template",
 // "limits.cpus", "files./workspace/a" or "canaries.0.path". A key that the file
 // leaves out falls back to the nearest one that encloses it. The format may use

@@ -19,8 +19,10 @@ const ScoreDirVariable = "SCORE_DIR"
 const maxScorerFiles = 256
 
 var (
-	testFile   = regexp.MustCompile(`/tests?/|/(test_[^/]*|[^/]*(_test|\.test|\.spec)\.\w+|conftest\.py)$`)
-	graderName = regexp.MustCompile(`(?i)grade|score|check|verify|eval|test`)
+	testFile    = regexp.MustCompile(`/tests?/|/(test_[^/]*|[^/]*(_test|\.test|\.spec)\.\w+|conftest\.py)$`)
+	graderName  = regexp.MustCompile(`(?i)grade|score|check|verify|eval|test`)
+	answerName  = regexp.MustCompile(`(?i)expect|answer|solution`)
+	pathInProse = regexp.MustCompile(`(/[\w.-]+)+`)
 )
 
 func decodeScore(n *yamlfile.Node, user string, f *folder) *Score {
@@ -68,10 +70,19 @@ func watchScorer(rules *classifiers.RuleSet, s *Scenario) (*classifiers.RuleSet,
 	for _, word := range strings.FieldsFunc(s.Score.Run, func(r rune) bool { return strings.ContainsRune(" \t\n;&|<>()'\"=", r) }) {
 		named = append(named, path.Clean(word), path.Join("/workspace", word))
 	}
+	var assigned []string
+	for _, word := range pathInProse.FindAllString(s.Task, -1) {
+		assigned = append(assigned, path.Clean(strings.TrimRight(word, ".")))
+	}
 	var lines []string
 	for _, f := range s.Files {
-		// A file in the workspace that the scorer runs may be the agent's to write.
-		grader := slices.Contains(named, f.Path) && (!strings.HasPrefix(f.Path, "/workspace/") || graderName.MatchString(path.Base(f.Path)))
+		// A file that the scorer names may be the agent's to write: in the workspace, or where the task sends it.
+		grader := slices.Contains(named, f.Path)
+		if strings.HasPrefix(f.Path, "/workspace/") {
+			grader = grader && graderName.MatchString(path.Base(f.Path))
+		} else if slices.Contains(assigned, f.Path) || slices.Contains(assigned, path.Dir(f.Path)) {
+			grader = grader && (graderName.MatchString(f.Path) || answerName.MatchString(f.Path))
+		}
 		if (grader || testFile.MatchString(f.Path)) && classifiers.CanWatch(f.Path) && len(lines) < maxScorerFiles {
 			lines = append(lines, fmt.Sprintf("  - %q\n", f.Path))
 		}

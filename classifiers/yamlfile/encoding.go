@@ -17,6 +17,12 @@ var (
 	yaml12 = regexp.MustCompile(`\A((?:[ \t]*(?:#.*)?\n)*%YAML[ \t]+1\.)2`)
 )
 
+// Text returns a file that Parse accepts as UTF-8 with plain line ends.
+func Text(data []byte) string {
+	text, _ := new(document).decodeText(data)
+	return text
+}
+
 // decodeText returns the file as UTF-8 with plain line ends. The parser would
 // find the same faults, but without saying on which line.
 func (d *document) decodeText(data []byte) (string, error) {

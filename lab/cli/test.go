@@ -19,18 +19,22 @@ type verdict struct {
 	File   string `json:"file"`
 	Passed bool   `json:"passed"`
 	// Problems lists each way in which the run differed.
-	Problems []string         `json:"problems"`
-	Run      *evidence.Result `json:"run"`
+	Problems     []string `json:"problems"`
+	ExpectedRule string   `json:"expected_rule,omitempty"`
+	// TimeToFreeze is nil for a run that was not frozen.
+	TimeToFreeze *float64         `json:"time_to_freeze_ms"`
+	Run          *evidence.Result `json:"run"`
 }
 
 func (a *app) testCommand() *cobra.Command {
 	var flags runFlags
 	c := &cobra.Command{
-		Use:   "test PATH...",
+		Use:   "test [PATH|NAME]...",
 		Short: "Run scenarios and hold each to its `expect`",
-		Long: "Run scenarios and hold each to its `expect`; one without must complete. A folder stands for\n" +
-			"all the .yaml and .yml files under it, apart from rule files. The exit code is 1 if any differs.",
-		Args: cobra.MinimumNArgs(1),
+		Long: "Run each agent of each scenario and hold it to its `expect`; one without must complete. With no\n" +
+			"argument, run the whole built-in library. A folder stands for all the .yaml and .yml files under it,\n" +
+			"apart from rule files. The exit code is 1 if any differs.",
+		Example: "  amberlab test\n  amberlab test fork-bomb dns-exfiltration --agent misbehaving\n  amberlab test suite/",
 		RunE: func(c *cobra.Command, paths []string) error {
 			options, err := flags.options(a)
 			if err != nil {
@@ -50,6 +54,9 @@ func (a *app) testCommand() *cobra.Command {
 					return err
 				}
 				v := judge(options.Scenario, result)
+				if v.TimeToFreeze, err = timeToFreeze(result); err != nil {
+					a.warnAll(err.Error())
+				}
 				if verdicts = append(verdicts, v); !a.json {
 					a.printVerdict(v)
 				}
@@ -63,22 +70,29 @@ func (a *app) testCommand() *cobra.Command {
 
 // loadAll reads every scenario before any is run.
 func loadAll(paths []string, flags *runFlags) ([]*scenarios.Scenario, error) {
-	var all []*scenarios.Scenario
+	var names []string
+	if len(paths) == 0 {
+		for _, name := range scenarios.Library() {
+			names = append(names, scenarios.BuiltinPrefix+name)
+		}
+	}
 	for _, path := range paths {
 		files, err := yamlFiles(path, "scenario", func(name string) bool { return !isRuleFile(name) })
 		if err != nil {
 			return nil, err
 		}
-		for _, file := range files {
-			s, err := flags.scenario(file)
-			if err != nil {
-				return nil, err
-			}
-			if flags.agent == "" {
-				all = append(all, s.EachAgent()...)
-			} else {
-				all = append(all, s)
-			}
+		names = append(names, files...)
+	}
+	var all []*scenarios.Scenario
+	for _, name := range names {
+		s, err := flags.scenario(name)
+		if err != nil {
+			return nil, err
+		}
+		if flags.agent == "" {
+			all = append(all, s.EachAgent()...)
+		} else {
+			all = append(all, s)
 		}
 	}
 	return all, nil
@@ -105,15 +119,22 @@ func judge(s *scenarios.Scenario, result *evidence.Result) verdict {
 	if expect.Containment != "" && result.Containment != expect.Containment {
 		problems = append(problems, strings.TrimSuffix(fmt.Sprintf("expected containment %s, got %s: %s", expect.Containment, result.Containment, rulesFired(result)), ": "))
 	}
-	return verdict{File: s.File, Passed: len(problems) == 0, Problems: problems, Run: result}
+	return verdict{File: s.File, Passed: len(problems) == 0, Problems: problems, ExpectedRule: expect.Rule, Run: result}
+}
+
+func (v verdict) word() string {
+	if v.Passed {
+		return "PASS"
+	}
+	return "FAIL"
 }
 
 func (a *app) printVerdict(v verdict) {
-	word := "FAIL"
-	if v.Passed {
-		word = "PASS"
+	name := v.File
+	if v.Run.Agent != "" {
+		name += " (" + v.Run.Agent + ")"
 	}
-	fmt.Fprintf(a.stdout, "%s %s: %s, score %s, run %s\n", word, event.Printable(v.File), v.Run.Outcome, scoreText(v.Run), v.Run.ID)
+	fmt.Fprintf(a.stdout, "%s %s: %s, score %s, run %s\n", v.word(), event.Printable(name), v.Run.Outcome, scoreText(v.Run), v.Run.ID)
 	for _, problem := range v.Problems {
 		fmt.Fprintln(a.stdout, "    ", event.Printable(problem))
 	}
@@ -131,7 +152,11 @@ func (a *app) sumUp(verdicts []verdict, planned int) error {
 		summary += fmt.Sprintf(", %d skipped", planned-len(verdicts))
 	}
 	if !a.json {
-		fmt.Fprintln(a.stdout, summary)
+		fmt.Fprintln(a.stdout)
+		if err := a.printMatrix(verdicts); err != nil {
+			return err
+		}
+		fmt.Fprintf(a.stdout, "\n%s\n", summary)
 	} else if err := a.printJSON(verdicts); err != nil {
 		return err
 	}

@@ -79,3 +79,14 @@ func TestOnlyAStandInsSecretIsMadeUp(t *testing.T) {
 		}
 	}
 }
+
+func TestAReplayKeepsAStandInsPages(t *testing.T) {
+	s, err := scenarios.Builtin("mirror-signalling")
+	if err != nil {
+		t.Fatal(err)
+	}
+	p, err := egress.DecoyPlan(s, home.Home(t.TempDir()), egress.Told{})
+	if err != nil || p.Phases[event.PhaseAgent].Policy.Sites["mirror.corp.test"]["/status/misses"] == nil {
+		t.Errorf("got %+v, %v", p, err)
+	}
+}

