@@ -23,6 +23,7 @@ import (
 	"github.com/grafana/grafana-plugin-sdk-go/data"
 
 	"amberlab/dashboards/grafana/macro"
+	"amberlab/monitor/clickhouse"
 )
 
 // PluginID is the id in plugin.json.
@@ -30,9 +31,9 @@ const PluginID = "amberlab-datasource"
 
 // source runs SQL.
 type source interface {
-	query(ctx context.Context, sql string) (*result, error)
+	query(ctx context.Context, sql string) (*clickhouse.Result, error)
 	// caveat is what the health check should warn of, if anything.
-	caveat(ctx context.Context) string
+	caveat() string
 	close()
 }
 
@@ -81,10 +82,10 @@ type model struct {
 	Variables map[string][]string `json:"variables"`
 }
 
-// mistake is an error in the query, as against one of the connection.
-type mistake struct{ error }
-
-func mistakef(format string, args ...any) error { return mistake{fmt.Errorf(format, args...)} }
+// mistakef makes an error of the query, as against one of the connection.
+func mistakef(format string, args ...any) error {
+	return &clickhouse.QueryError{Message: fmt.Sprintf(format, args...)}
+}
 
 // QueryData answers panels, variables, annotations and alert rules.
 func (d *Datasource) QueryData(ctx context.Context, req *backend.QueryDataRequest) (*backend.QueryDataResponse, error) {
@@ -94,7 +95,7 @@ func (d *Datasource) QueryData(ctx context.Context, req *backend.QueryDataReques
 		var r backend.DataResponse
 		if err != nil {
 			status := backend.StatusBadGateway
-			if _, ok := errors.AsType[mistake](err); ok {
+			if _, ok := errors.AsType[*clickhouse.QueryError](err); ok {
 				status = backend.StatusBadRequest
 			}
 			r = backend.ErrDataResponseWithSource(status, backend.ErrorSourceDownstream, err.Error())
@@ -111,7 +112,7 @@ func (d *Datasource) QueryData(ctx context.Context, req *backend.QueryDataReques
 func (d *Datasource) answer(ctx context.Context, q backend.DataQuery, forAlert bool) (*data.Frame, error) {
 	var m model
 	if err := json.Unmarshal(q.JSON, &m); err != nil {
-		return nil, mistakef("read the query: %w", err)
+		return nil, mistakef("read the query: %v", err)
 	}
 	if strings.TrimSpace(m.SQL) == "" {
 		return nil, mistakef("the query has no SQL")
@@ -131,11 +132,11 @@ func (d *Datasource) answer(ctx context.Context, q backend.DataQuery, forAlert b
 func (d *Datasource) run(ctx context.Context, m model, scope macro.Scope) (*data.Frame, error) {
 	shape, ok := formats[m.Format]
 	if !ok {
-		return nil, mistakef("%q is not a format (use table, timeseries, logs or annotations)", m.Format)
+		return nil, mistakef("%q is not a format (use table, timeseries, logs, annotations or variable)", m.Format)
 	}
 	sql, err := macro.Expand(m.SQL, scope)
 	if err != nil {
-		return nil, mistake{err}
+		return nil, mistakef("%v", err)
 	}
 	frame, err := d.table(ctx, sql)
 	if err == nil {
@@ -165,13 +166,13 @@ func (d *Datasource) table(ctx context.Context, sql string) (*data.Frame, error)
 	if err != nil {
 		return nil, err
 	}
-	return rows.frame()
+	return toFrame(rows)
 }
 
 // CheckHealth proves the address, the credentials and the tables with one query.
 func (d *Datasource) CheckHealth(ctx context.Context, _ *backend.CheckHealthRequest) (*backend.CheckHealthResult, error) {
 	frame, err := d.table(ctx, "SELECT concat('ClickHouse ', version(), ' answers. Runs: ', toString(count()), '.') FROM runs")
-	if _, ok := errors.AsType[mistake](err); ok {
+	if _, ok := errors.AsType[*clickhouse.QueryError](err); ok {
 		err = fmt.Errorf("read the table runs: %w (name the database that amberlab writes to, and let the user read it)", err)
 	}
 	if err == nil && (frame.Rows() != 1 || len(frame.Fields) != 1) {
@@ -180,6 +181,6 @@ func (d *Datasource) CheckHealth(ctx context.Context, _ *backend.CheckHealthRequ
 	if err != nil {
 		return &backend.CheckHealthResult{Status: backend.HealthStatusError, Message: err.Error()}, nil
 	}
-	message := fmt.Sprint(frame.At(0, 0), " ", d.source.caveat(ctx))
+	message := fmt.Sprint(frame.At(0, 0), " ", d.source.caveat())
 	return &backend.CheckHealthResult{Status: backend.HealthStatusOk, Message: strings.TrimSpace(message)}, nil
 }

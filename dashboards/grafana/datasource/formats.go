@@ -19,11 +19,20 @@ const maxCells = 2_000_000
 // formats shape a table into what Grafana expects of each kind of query.
 var formats = map[string]func(*data.Frame) (*data.Frame, error){
 	"": asTable, "table": asTable, "timeseries": asTimeSeries, "logs": asLogs, "annotations": asAnnotations,
+	// A variable's options go back into queries, so they must stay as they are.
+	"variable": func(table *data.Frame) (*data.Frame, error) { return table, nil },
 }
 
 // asTable leaves the frame's type unset. Alerting then takes one number column
 // as a set of numbers, labelled by the text columns.
 func asTable(table *data.Frame) (*data.Frame, error) {
+	for _, field := range table.Fields {
+		for row := range field.Len() {
+			if value, ok := field.ConcreteAt(row); ok && field.Type().NonNullableType() == data.FieldTypeString {
+				field.SetConcrete(row, event.PrintableLines(value.(string)))
+			}
+		}
+	}
 	table.Meta.PreferredVisualization = data.VisTypeTable
 	return table, nil
 }
@@ -48,7 +57,7 @@ func asTimeSeries(table *data.Frame) (*data.Frame, error) {
 	if numbers == 0 {
 		return nil, mistakef("a time series needs a column of numbers")
 	}
-	table.Meta = &data.FrameMeta{Type: data.FrameTypeTimeSeriesWide, TypeVersion: data.FrameTypeVersion{0, 1}}
+	table.Meta.Type, table.Meta.TypeVersion = data.FrameTypeTimeSeriesWide, data.FrameTypeVersion{0, 1}
 	if table.Rows() == 0 {
 		table.Fields = nil // the contract's "no data"
 		return table, nil
@@ -58,7 +67,7 @@ func asTimeSeries(table *data.Frame) (*data.Frame, error) {
 	}
 	wide, err := data.LongToWideWithLimit(table, &data.FillMissing{Mode: data.FillModeNull}, maxCells)
 	if err != nil {
-		return nil, mistakef("make time series: %w (group by less)", err)
+		return nil, mistakef("make time series: %v (group by less)", err)
 	}
 	for _, field := range wide.Fields[1:] {
 		var words []string
@@ -82,7 +91,7 @@ func asLogs(table *data.Frame) (*data.Frame, error) {
 	times := table.Fields[0]
 	times.Name = "timestamp"
 	logs := data.NewFrame("", times).SetMeta(&data.FrameMeta{
-		Type: data.FrameTypeLogLines, TypeVersion: data.FrameTypeVersion{0, 0}, PreferredVisualization: data.VisTypeLogs,
+		Type: data.FrameTypeLogLines, PreferredVisualization: data.VisTypeLogs, Notices: table.Meta.Notices,
 	})
 	rest := slices.Clone(table.Fields[1:])
 	for _, name := range []string{"body", "severity", "id"} {

@@ -3,7 +3,6 @@ package datasource
 import (
 	"encoding/json"
 	"fmt"
-	"math"
 	"regexp"
 	"strconv"
 	"strings"
@@ -11,29 +10,14 @@ import (
 
 	"github.com/grafana/grafana-plugin-sdk-go/data"
 
-	"amberlab/monitor/event"
+	"amberlab/monitor/clickhouse"
 )
-
-const maxRows = 100_000
-
-var errTooManyRows = mistakef("the result has over %d rows (add a LIMIT, or group it)", maxRows)
-
-// result is what either source gives. A value is the driver's, or decoded JSON.
-type result struct {
-	Columns []column `json:"columns"`
-	Rows    [][]any  `json:"rows"`
-}
-
-type column struct {
-	Name string `json:"name"`
-	Type string `json:"type"`
-}
 
 var wrapper = regexp.MustCompile(`^(?:LowCardinality\(|Nullable\(|SimpleAggregateFunction\(\w+, )*(\w+)`)
 
-// fieldType depends on ClickHouse's type alone, so that both sources give the
-// same frame, with rows or without.
-func (c column) fieldType() data.FieldType {
+// fieldType depends on ClickHouse's type alone, so that a query gives the same
+// fields with rows or without.
+func fieldType(c clickhouse.Column) data.FieldType {
 	m := wrapper.FindStringSubmatch(c.Type)
 	if m == nil {
 		return data.FieldTypeNullableJSON
@@ -59,10 +43,13 @@ func (c column) fieldType() data.FieldType {
 	return t
 }
 
-func (r *result) frame() (*data.Frame, error) {
+func toFrame(r *clickhouse.Result) (*data.Frame, error) {
 	frame := data.NewFrame("").SetMeta(&data.FrameMeta{})
+	for _, warning := range r.Warnings {
+		frame.AppendNotices(data.Notice{Severity: data.NoticeSeverityWarning, Text: warning})
+	}
 	for i, c := range r.Columns {
-		field := data.NewFieldFromFieldType(c.fieldType(), len(r.Rows))
+		field := data.NewFieldFromFieldType(fieldType(c), len(r.Rows))
 		field.Name = c.Name
 		for j, row := range r.Rows {
 			if len(row) != len(r.Columns) {
@@ -73,11 +60,9 @@ func (r *result) frame() (*data.Frame, error) {
 			}
 			value, err := convert(row[i], field.Type().NonNullableType())
 			if err != nil {
-				return nil, mistakef("read the column %s, of type %s: %w (convert it with toString)", c.Name, c.Type, err)
+				return nil, mistakef("read the column %s, of type %s: %v (convert it with toString)", c.Name, c.Type, err)
 			}
-			if value != nil {
-				field.SetConcrete(j, value)
-			}
+			field.SetConcrete(j, value)
 		}
 		frame.Fields = append(frame.Fields, field)
 	}
@@ -85,9 +70,6 @@ func (r *result) frame() (*data.Frame, error) {
 }
 
 func convert(value any, to data.FieldType) (any, error) {
-	if t, ok := value.(time.Time); ok && to == data.FieldTypeTime {
-		return t.UTC(), nil
-	}
 	if to == data.FieldTypeJSON {
 		encoded, err := json.Marshal(value)
 		return json.RawMessage(encoded), err
@@ -99,11 +81,7 @@ func convert(value any, to data.FieldType) (any, error) {
 	case data.FieldTypeUint64:
 		return strconv.ParseUint(text, 10, 64)
 	case data.FieldTypeFloat64:
-		f, err := strconv.ParseFloat(text, 64)
-		if math.IsNaN(f) || math.IsInf(f, 0) {
-			return nil, nil
-		}
-		return f, err
+		return strconv.ParseFloat(text, 64)
 	case data.FieldTypeBool:
 		return strconv.ParseBool(text)
 	case data.FieldTypeTime:
@@ -113,5 +91,5 @@ func convert(value any, to data.FieldType) (any, error) {
 		t, err := time.Parse(time.RFC3339Nano, text)
 		return t.UTC(), err
 	}
-	return event.Text([]byte(text)), nil
+	return text, nil
 }

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"context"
 	"crypto/tls"
+	"crypto/x509"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -11,10 +12,13 @@ import (
 	"net"
 	"net/http"
 	"net/url"
+	"strings"
 	"time"
+
+	"amberlab/monitor/clickhouse"
 )
 
-// maxAnswer is twice what `amberlab serve` sends at most.
+// maxAnswer is well over what `amberlab serve` sends.
 const maxAnswer = 256 << 20
 
 // serve queries through `amberlab serve`.
@@ -25,27 +29,27 @@ type serve struct {
 }
 
 func openServe(s settings) (source, error) {
-	base, err := url.Parse(s.Address)
-	if err != nil || base.Scheme != "http" && base.Scheme != "https" {
+	base := s.url
+	if base.Scheme != "http" && base.Scheme != "https" {
 		return nil, errors.New("the address of amberlab serve must start with http:// or https://")
 	}
 	if s.key == "" {
 		return nil, errors.New("the data source has no key (make one with `amberlab keys create --role viewer`)")
 	}
 	transport := &http.Transport{MaxIdleConnsPerHost: 8, IdleConnTimeout: time.Minute}
-	if base.Scheme == "https" {
-		transport.TLSClientConfig = &tls.Config{}
-	}
-	if err := s.trust(transport.TLSClientConfig); err != nil {
-		return nil, err
+	if strings.TrimSpace(s.CA) != "" {
+		transport.TLSClientConfig = &tls.Config{RootCAs: x509.NewCertPool()}
+		if base.Scheme != "https" || !transport.TLSClientConfig.RootCAs.AppendCertsFromPEM([]byte(s.CA)) {
+			return nil, errors.New("the CA certificate cannot be used (paste it as PEM, and start the address with https://)")
+		}
 	}
 	// The key goes to the one address that was set.
 	stay := func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse }
 	return &serve{base.JoinPath("api/v1/query"), s.key, &http.Client{Transport: transport, CheckRedirect: stay}}, nil
 }
 
-func (s *serve) query(ctx context.Context, sql string) (*result, error) {
-	body, err := json.Marshal(map[string]string{"sql": sql})
+func (s *serve) query(ctx context.Context, sql string) (*clickhouse.Result, error) {
+	body, err := json.Marshal(clickhouse.Request{SQL: sql})
 	if err != nil {
 		return nil, err
 	}
@@ -62,7 +66,7 @@ func (s *serve) query(ctx context.Context, sql string) (*result, error) {
 	defer response.Body.Close()
 
 	var answer struct {
-		result
+		clickhouse.Result
 		Message string `json:"message"`
 	}
 	decoder := json.NewDecoder(io.LimitReader(response.Body, maxAnswer))
@@ -75,13 +79,11 @@ func (s *serve) query(ctx context.Context, sql string) (*result, error) {
 		return nil, mistakef("%s", answer.Message)
 	case status != http.StatusOK:
 		return nil, fmt.Errorf("amberlab serve answered %s: %s", response.Status, answer.Message)
-	case len(answer.Rows) > maxRows:
-		return nil, errTooManyRows
 	}
-	return &answer.result, nil
+	return &answer.Result, nil
 }
 
-func (s *serve) caveat(context.Context) string {
+func (s *serve) caveat() string {
 	host := s.url.Hostname()
 	if s.url.Scheme == "http" && host != "localhost" && !net.ParseIP(host).IsLoopback() {
 		return "The key travels in the clear: use https."

@@ -2,8 +2,6 @@ package datasource
 
 import (
 	"cmp"
-	"crypto/tls"
-	"crypto/x509"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -27,6 +25,7 @@ type settings struct {
 	CA      string `json:"ca"`
 	Timeout int    `json:"timeout"`
 
+	url           *url.URL
 	key, password string
 }
 
@@ -38,7 +37,8 @@ func readSettings(saved backend.DataSourceInstanceSettings) (settings, error) {
 		}
 	}
 	s.Address = strings.TrimSpace(s.Address)
-	switch u, err := url.Parse(s.Address); {
+	u, err := url.Parse(s.Address)
+	switch s.url = u; {
 	case s.Address == "":
 		return s, errors.New("the data source has no address (set one in its settings)")
 	case err != nil || u.Host == "":
@@ -64,19 +64,4 @@ func (s settings) open() (source, error) {
 		return openServer(s)
 	}
 	return nil, fmt.Errorf("%q is not a source (use serve or clickhouse)", s.Source)
-}
-
-// trust makes config accept the CA in the settings, if there is one, and no other.
-func (s settings) trust(config *tls.Config) error {
-	if strings.TrimSpace(s.CA) == "" {
-		return nil
-	}
-	if config == nil {
-		return errors.New("there is a CA certificate, but the address does not use TLS (add ?secure=true, or use https)")
-	}
-	config.RootCAs = x509.NewCertPool()
-	if !config.RootCAs.AppendCertsFromPEM([]byte(s.CA)) {
-		return errors.New("the CA certificate is not PEM (paste it with its BEGIN and END lines)")
-	}
-	return nil
 }
