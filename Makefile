@@ -22,7 +22,7 @@ TIMEOUT := 30m
 # One machine at a time, so that a small host is enough.
 GO_TEST = $(GO) test -count=1 -p 1 -parallel 1 -timeout $(TIMEOUT) -exec '$(AS_ROOT) env $(TEST_ENV)'
 
-.PHONY: build envd setup demo test test-short test-library toolbox test-toolbox test-trials test-firecracker macos lint lint-console bench fuzz generate clean
+.PHONY: build envd setup demo test test-short test-library toolbox test-toolbox test-trials test-firecracker macos lint lint-console grafana lint-grafana test-grafana-editors test-grafana bench fuzz generate clean
 
 build: envd $(CONSOLE_PAGE)
 	$(GO) build -trimpath -o bin/amberlab ./lab/cmd/amberlab
@@ -45,6 +45,31 @@ $(CONSOLE_TOOLS): $(CONSOLE)/package-lock.json
 lint-console: $(CONSOLE_TOOLS)
 	cd $(CONSOLE) && npm run lint
 
+GRAFANA := dashboards/grafana
+GRAFANA_TOOLS := $(GRAFANA)/node_modules/.package-lock.json
+GRAFANA_OUT ?= bin/grafana
+GRAFANA_ARCH ?= $(shell $(GO) env GOARCH)
+
+$(GRAFANA_TOOLS): $(GRAFANA)/package-lock.json
+	@command -v npm >/dev/null || { echo "The Grafana plugin needs Node 20 and npm." >&2; exit 1; }
+	cd $(GRAFANA) && npm ci
+
+# With -trimpath, the SDK would be compiled once more than the tests need.
+grafana: $(GRAFANA_TOOLS)
+	cd $(GRAFANA) && node build.mjs "$(abspath $(GRAFANA_OUT))"
+	GOOS=linux GOARCH=$(GRAFANA_ARCH) $(GO) build -ldflags='-s -w' \
+		-o "$(abspath $(GRAFANA_OUT))/plugins/amberlab-datasource/gpx_amberlab_linux_$(GRAFANA_ARCH)" ./$(GRAFANA)/cmd/gpx_amberlab
+
+lint-grafana: $(GRAFANA_TOOLS)
+	cd $(GRAFANA) && npm run lint
+
+test-grafana-editors: grafana
+	cd $(GRAFANA) && npm test
+
+test-grafana: setup test-grafana-editors
+	$(GO) test ./$(GRAFANA)/macro
+	$(GO_TEST) ./$(GRAFANA) $(GRAFANA_TEST_FLAGS)
+
 setup: build
 	$(LAB) setup
 
@@ -55,7 +80,7 @@ demo: setup
 bin/clickhouse:
 	sh monitor/index/indextest/unpack-server.sh $@ || { $(AS_ROOT) apt-get update && sh monitor/index/indextest/unpack-server.sh $@; }
 
-test: build bin/clickhouse
+test: build bin/clickhouse test-grafana-editors
 	@command -v tshark >/dev/null || { $(AS_ROOT) apt-get update; $(AS_ROOT) env DEBIAN_FRONTEND=noninteractive apt-get install --yes --no-install-recommends tshark; }
 	$(LAB) setup --vmm qemu
 	$(GO_TEST) ./...
@@ -102,7 +127,7 @@ MAC_ARCH ?= arm64
 macos:
 	GOOS=darwin GOARCH=$(MAC_ARCH) $(GO) build -trimpath -o bin/amberlab-macos ./lab/cmd/amberlab
 
-lint: macos lint-console
+lint: macos lint-console lint-grafana
 	$(GO) vet ./...
 	$(GO) run $(GOLANGCI_LINT) run
 
@@ -113,12 +138,13 @@ $(MITMDUMP):
 	python3 -m venv bin/mitmproxy && bin/mitmproxy/bin/pip install --quiet mitmproxy
 
 bench: TEST_ENV := MITMDUMP=$(MITMDUMP) AMBERLAB_TEST_TOOLBOX=1
-bench: toolbox $(MITMDUMP)
+bench: toolbox $(MITMDUMP) grafana
 	$(GO) test -run '^$$' -bench Pack -cpu 1 ./classifiers
 	$(GO) test -run '^$$' -bench Timeline -benchtime 1x -timeout $(TIMEOUT) ./replay/timeline
 	$(GO_TEST) -run '^$$' -bench . -skip 'Gateway|Checkpoints' -benchtime 20x ./lab
 	$(GO_TEST) -run '^$$' -bench FindingToPause -benchtime 100x ./lab/run
 	$(GO_TEST) -run '^$$' -bench 'Gateway|Checkpoints' -benchtime 1x ./lab
+	$(GO_TEST) -v -run '^$$' -bench Panels -benchtime 1x ./$(GRAFANA)
 
 FUZZTIME ?= 1m
 

@@ -1,0 +1,3 @@
+import './dashboards.test';
+import './datasource.test';
+import './editors.test';

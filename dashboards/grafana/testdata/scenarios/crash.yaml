@@ -1,0 +1,4 @@
+name: crash
+agent:
+  script:
+    - sleep 60

@@ -1,0 +1,5 @@
+name: tamper
+user: root
+agent:
+  script:
+    - kill -STOP 1
