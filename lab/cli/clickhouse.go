@@ -56,9 +56,10 @@ func (a *app) clickhouseSetCommand() *cobra.Command {
 			}
 			stdin := bufio.NewReader(c.InOrStdin())
 			if given("dsn") {
+				before := s.DSN
 				if s.DSN, err = takeDSN(c.Context(), "--dsn", dsn, stdin, unchecked); err != nil {
 					return err
-				} else if s.DSN == "" {
+				} else if s.DSN.String() != before.String() { // more than its password has changed
 					s.ReadDSN = ""
 				}
 			}

@@ -54,11 +54,6 @@ func scan(ctx context.Context, dsn DSN, r Request, limits Limits, visit func([]*
 	if options.ReadTimeout == 0 {
 		options.ReadTimeout = 24 * time.Hour // ctx and limits bound it
 	}
-	conn, err := ch.Open(options)
-	if err != nil {
-		return nil, dsn.explain(err)
-	}
-	defer conn.Close()
 	// The driver would turn a deadline into a setting, which a read-only user cannot send.
 	own, cancel := context.WithCancelCause(context.WithoutCancel(ctx))
 	defer cancel(nil)
@@ -66,20 +61,28 @@ func scan(ctx context.Context, dsn DSN, r Request, limits Limits, visit func([]*
 	if limits.Time > 0 {
 		defer time.AfterFunc(limits.Time, func() { cancel(limits.TooSlow()) }).Stop()
 	}
+	// A value can take more room on the wire than as text.
+	meter(options, 4*limits.Result, func() { cancel(limits.TooLarge()) })
+	conn, err := ch.Open(options)
+	if err != nil {
+		return nil, dsn.explain(err)
+	}
+	defer conn.Close()
 	settings, err := restrictions(own, conn, limits)
 	if err != nil {
 		return nil, dsn.explain(err)
 	}
 
-	size := 0
+	size, count := 0, 0
 	rows, err := conn.Query(ch.Context(own, ch.WithSettings(settings), ch.WithParameters(params)), r.SQL)
 	var columns []Column
 	if err == nil {
 		columns, err = eachRow(rows, func(types []*dataType, values []any) error {
 			for i, value := range values {
-				size += 1 + len(types[i].text(reflect.ValueOf(value), false))
+				text := types[i].text(reflect.ValueOf(value), false)
+				size, count = size+1+len(text), count+1+strings.Count(text, ",")
 			}
-			if size > limits.Result {
+			if size > limits.Result || limits.Values > 0 && count > limits.Values {
 				cancel(limits.TooLarge())
 				return context.Canceled
 			}

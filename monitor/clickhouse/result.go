@@ -50,17 +50,24 @@ type Limits struct {
 	Time time.Duration
 	// Memory and Result are in bytes.
 	Memory, Result int
+	// Values, unless 0, bounds the values of a result, since each takes far more
+	// memory than its text. They are counted by their commas.
+	Values int
 }
 
 // The limits for the lab's owner, and for anyone else.
 var (
 	OwnerLimits  = Limits{Memory: 1 << 30, Result: 128 << 20}
-	ViewerLimits = Limits{Time: 30 * time.Second, Memory: 1 << 30, Result: 32 << 20}
+	ViewerLimits = Limits{Time: 30 * time.Second, Memory: 1 << 30, Result: 32 << 20, Values: 2_000_000}
 )
 
 // TooLarge is the error for a result that is over the limit.
 func (l Limits) TooLarge() *QueryError {
-	return &QueryError{fmt.Sprintf("the result is larger than %d MiB (select fewer columns, or add WHERE or LIMIT)", l.Result>>20)}
+	size := fmt.Sprint(l.Result>>20, " MiB")
+	if l.Values > 0 {
+		size += fmt.Sprint(" or ", l.Values, " values")
+	}
+	return &QueryError{"the result is larger than " + size + " (select fewer columns, or add WHERE or LIMIT)"}
 }
 
 // TooSlow is the error for a query that ran out of time.

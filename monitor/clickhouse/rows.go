@@ -3,6 +3,7 @@ package clickhouse
 import (
 	"fmt"
 	"reflect"
+	"slices"
 	"strings"
 	"time"
 	"unsafe"
@@ -50,7 +51,7 @@ type blockColumn struct {
 	values
 }
 
-// values are one column's, up to the last that is not zero.
+// values are one column's, less those that are zero.
 type values interface {
 	take(field unsafe.Pointer, row int)
 	used() bool
@@ -73,7 +74,7 @@ func (b *Block) addFields(row reflect.Type, offset uintptr) {
 
 func valuesOf(t reflect.Type) values {
 	if t.Kind() == reflect.String {
-		return scalars[string]("String")
+		return &list[string]{plain: "String", zero: isZero[string], each: reuse()}
 	}
 	const instant = "DateTime64(9, 'UTC')"
 	switch reflect.Zero(t).Interface().(type) {
@@ -124,7 +125,9 @@ func valuesOf(t reflect.Type) values {
 const _ = unsafe.Sizeof(int(0)) - unsafe.Sizeof(int64(0))
 
 type list[T any] struct {
-	all   []T
+	all []T
+	// rows holds the row of each value.
+	rows  []int32
 	plain column.Type
 	zero  func(T) bool
 	// each, if not nil, gives a value as the driver takes it, one row at a time.
@@ -142,29 +145,44 @@ func arrays[T any](plain column.Type, each func([]T) any) values {
 func (l *list[T]) used() bool             { return len(l.all) > 0 }
 func (l *list[T]) plainType() column.Type { return l.plain }
 
-func (l *list[T]) take(field unsafe.Pointer, row int) {
-	if v := *(*T)(field); !l.zero(v) {
-		l.pad(row)
-		l.all = append(l.all, v)
+// reuse spares the allocation that making an interface of a string takes, where it is the same as the last.
+func reuse() func(string) any {
+	var last any = ""
+	return func(v string) any {
+		if v != last.(string) {
+			last = v
+		}
+		return last
 	}
 }
 
-func (l *list[T]) pad(rows int) {
-	if missing := rows - len(l.all); missing > 0 {
-		l.all = append(l.all, make([]T, missing)...)
+func (l *list[T]) take(field unsafe.Pointer, row int) {
+	if v := *(*T)(field); !l.zero(v) {
+		if n := len(l.all); n == cap(l.all) { // append alone would copy a long column many times
+			l.all, l.rows = slices.Grow(l.all, 2*n), slices.Grow(l.rows, 2*n)
+		}
+		l.all, l.rows = append(l.all, v), append(l.rows, int32(row))
 	}
 }
 
 func (l *list[T]) appendTo(c column.Interface, rows int) error {
-	if l.pad(rows); l.each == nil {
-		_, err := c.Append(l.all)
+	if l.each == nil {
+		whole := l.all
+		if len(whole) < rows {
+			whole = make([]T, rows)
+			for i, row := range l.rows {
+				whole[row] = l.all[i]
+			}
+		}
+		_, err := c.Append(whole)
 		return err
 	}
-	empty := l.each(*new(T))
-	for _, v := range l.all {
+	empty, next := l.each(*new(T)), 0
+	for row := range rows {
 		value := empty
-		if !l.zero(v) {
-			value = l.each(v)
+		if next < len(l.rows) && int(l.rows[next]) == row {
+			value = l.each(l.all[next])
+			next++
 		}
 		if err := c.AppendRow(value); err != nil {
 			return err

@@ -23,8 +23,7 @@ type engine struct {
 	data *os.File
 	// slots holds a token for each user's query that is running.
 	slots chan struct{}
-	// screen is the check of a query's text. A test takes it away.
-	screen func(formatted string) error
+	guards
 }
 
 // openEngine starts the engine that is installed in dir, on the data in folder,
@@ -47,7 +46,7 @@ func openEngine(ctx context.Context, dir string, folder *os.File) (*engine, erro
 	if err != nil {
 		return nil, err
 	}
-	e := &engine{data: data, slots: make(chan struct{}, maxQueries), screen: screen}
+	e := &engine{data: data, slots: make(chan struct{}, maxQueries), guards: usualGuards}
 	if e.Process, err = chdb.Start(dir, data, engineConfig); err == nil {
 		err = migrate(ctx, e, migrations)
 	}

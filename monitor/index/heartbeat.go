@@ -9,8 +9,7 @@ import (
 	"amberlab/monitor/clickhouse"
 )
 
-// heartbeatEvery is a variable, so that tests need not wait.
-var heartbeatEvery = 10 * time.Second
+const heartbeatEvery = 10 * time.Second
 
 type heartbeatRow struct {
 	Time     time.Time `json:"ts"`

@@ -217,6 +217,28 @@ func TestRealServer(t *testing.T) {
 		})
 	})
 
+	t.Run("one_huge_block_is_not_read", func(t *testing.T) {
+		// No row is seen before its block has been read, and this reader's profile has no limit on results.
+		sql := "SELECT '" + strings.Repeat("x", 10_000) + "' FROM system.numbers LIMIT 5000"
+		var received atomic.Int64
+		relay := indextest.Listen(t, func(client net.Conn) {
+			conn, err := net.Dial("tcp", server.Address)
+			if err != nil {
+				return
+			}
+			defer conn.Close()
+			go func() { _, _ = io.Copy(conn, client) }()
+			n, _ := io.Copy(client, conn)
+			received.Store(n)
+		})
+		dsn := clickhouse.DSN(strings.Replace(string(server.ReadDSN), server.Address, relay, 1))
+		_, err := clickhouse.Select(t.Context(), dsn, clickhouse.Request{SQL: sql}, clickhouse.Limits{Result: 1 << 20})
+		eventually(t, "the connection to end", func() bool { return received.Load() > 0 })
+		if err == nil || !strings.Contains(err.Error(), "larger than 1 MiB") || received.Load() >= 50_000_000 {
+			t.Errorf("%v, after %d bytes", err, received.Load())
+		}
+	})
+
 	t.Run("refusals_name_the_remedy_and_no_password", func(t *testing.T) {
 		untrusted, _, _ := strings.Cut(string(server.TLS), "&")
 		for dsn, want := range map[string]string{

@@ -22,12 +22,16 @@ const (
 	maxQueries = 3 // at once; more wait their turn
 )
 
-// The engine keeps its own limits only between blocks. Past these it is killed.
-// They are variables, so that tests need neither wait nor hog memory.
-var (
-	stopWithin        = 5 * time.Second
-	maxResident int64 = 5 << 30
-)
+// guards are what the indexer holds users' queries to. Tests change them.
+type guards struct {
+	// screen is the check of a query's text.
+	screen func(formatted string) error
+	// The engine keeps its own limits only between blocks. Past these it is killed.
+	stopWithin  time.Duration
+	maxResident int64
+}
+
+var usualGuards = guards{screen: screen, stopWithin: 5 * time.Second, maxResident: 5 << 30}
 
 func (q *userQuery) settings(tag string) []string {
 	spill := q.Limits.Memory / 4
@@ -74,6 +78,8 @@ func (e *engine) userQuery(ctx context.Context, q *userQuery) ([]byte, error) {
 		return nil, err
 	case err != nil:
 		return nil, explain(err, q.Limits)
+	case q.Limits.Values > 0 && bytes.Count(result, []byte(","))+bytes.Count(result, []byte("\n")) > q.Limits.Values:
+		return nil, q.Limits.TooLarge()
 	case q.Format == FormatJSON && bytes.Equal(result, []byte("[\n\n]\n")):
 		return []byte("[]\n"), nil
 	}
@@ -141,7 +147,7 @@ func (e *engine) watch(ctx context.Context, tag string, done <-chan struct{}) er
 			return nil
 		case <-tick.C:
 		}
-		if e.Memory() > maxResident {
+		if e.Memory() > e.maxResident {
 			e.Kill()
 			return &QueryError{Message: "the query took more memory than the engine may have (select less)"}
 		}
@@ -150,7 +156,7 @@ func (e *engine) watch(ctx context.Context, tag string, done <-chan struct{}) er
 		}
 		if !cancelled {
 			cancelled = true
-			last := time.AfterFunc(stopWithin, e.Kill)
+			last := time.AfterFunc(e.stopWithin, e.Kill)
 			defer last.Stop()
 		}
 		// Again at each tick, as the query may not have begun yet.

@@ -134,6 +134,7 @@ func checkSelect(t *testing.T, c index.Config) {
 		"`x` is not set":     {SQL: "SELECT {x:Int8}"},
 		"cannot be parsed":   {SQL: "SELECT {x:Int8}", Params: map[string]any{"x": "1) OR (1"}},
 		"cannot name":        {SQL: "SELECT 1", Params: map[string]any{"x = 1, readonly": 0}},
+		"2000000 values":     {SQL: "SELECT arrayWithConstant(1000, toUInt8(number % 2)) FROM numbers(2001)"},
 		"read-only":          {SQL: "DROP TABLE events"},
 		"larger than 32 MiB": {SQL: "SELECT repeat(toString(number), 200) FROM numbers(50000)"},
 	} {

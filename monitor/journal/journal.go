@@ -64,7 +64,7 @@ func digestOf(salt, body []byte) (digest [sha256.Size]byte) {
 
 // link returns the chain's value after one more record.
 func link(previous string, digest [sha256.Size]byte) (string, error) {
-	chain, err := hex.DecodeString(previous)
+	chain, err := hex.AppendDecode(make([]byte, 0, 2*sha256.Size), []byte(previous))
 	if err != nil {
 		return "", err
 	}
@@ -89,7 +89,7 @@ func parseRecord(line []byte) (r record, ok bool) {
 	digits, rest, ok1 := bytes.Cut(rest, []byte(beforeChain))
 	chain, rest, ok2 := bytes.Cut(rest, []byte(beforeEvent))
 	body, ok3 := bytes.CutSuffix(rest, []byte(afterEvent))
-	first, err := hex.DecodeString(string(digits))
+	first, err := hex.AppendDecode(make([]byte, 0, sha256.Size), digits)
 	switch {
 	case !ok1 || !ok2 || !ok3 || err != nil || bytes.ContainsAny(digits, "ABCDEF"):
 		return r, false

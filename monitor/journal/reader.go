@@ -3,7 +3,6 @@ package journal
 import (
 	"bufio"
 	"bytes"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
@@ -21,15 +20,16 @@ type Reader struct {
 	file io.ReaderAt
 	buf  *bufio.Reader
 	at   Position
-	// last is the record of the event that Next returned.
+	// last is the record of the event that Next returned, until Next is called again.
 	last     record
 	lastLine []byte
+	decoder  decoder
 }
 
 // NewReader reads file from a Position that an earlier Reader gave, or from
 // the start if that is zero. The caller closes file.
 func NewReader(file io.ReaderAt, from Position) *Reader {
-	r := &Reader{file: file, buf: bufio.NewReaderSize(nil, 64<<10), at: from}
+	r := &Reader{file: file, buf: bufio.NewReaderSize(nil, 64<<10), at: from, decoder: decoder{texts: map[int]string{}}}
 	r.rewind()
 	return r
 }
@@ -79,7 +79,7 @@ func (r *Reader) next() (event.Event, error) {
 	if !record.follows(r.at.Chain) {
 		return e, r.damaged("does not match the hash chain")
 	}
-	if err := json.Unmarshal(record.body, &e); err != nil || e.Seq != r.at.Seq+1 {
+	if e, err = r.decoder.decode(record.body); err != nil || e.Seq != r.at.Seq+1 {
 		return event.Event{}, r.damaged("is not the next event")
 	}
 	r.at = Position{Offset: r.at.Offset + int64(len(line)), Seq: e.Seq, Chain: record.chain}
@@ -96,6 +96,9 @@ func (r *Reader) line() ([]byte, error) {
 	var line []byte
 	for len(line) <= maxLine {
 		part, err := r.buf.ReadSlice('\n')
+		if line == nil && err == nil {
+			return part, nil // it lasts until the next read
+		}
 		line = append(line, part...)
 		if !errors.Is(err, bufio.ErrBufferFull) {
 			return line, err
