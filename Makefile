@@ -138,12 +138,13 @@ $(MITMDUMP):
 	python3 -m venv bin/mitmproxy && bin/mitmproxy/bin/pip install --quiet mitmproxy
 
 bench: TEST_ENV := MITMDUMP=$(MITMDUMP) AMBERLAB_TEST_TOOLBOX=1
-bench: toolbox $(MITMDUMP) grafana
+bench: toolbox $(MITMDUMP) grafana bin/clickhouse
 	$(GO) test -run '^$$' -bench Pack -cpu 1 ./classifiers
 	$(GO) test -run '^$$' -bench Timeline -benchtime 1x -timeout $(TIMEOUT) ./replay/timeline
-	$(GO_TEST) -run '^$$' -bench . -skip 'Gateway|Checkpoints' -benchtime 20x ./lab
+	$(GO_TEST) -run '^$$' -bench . -skip 'Gateway|Checkpoints|StoredSize' -benchtime 20x ./lab
 	$(GO_TEST) -run '^$$' -bench FindingToPause -benchtime 100x ./lab/run
-	$(GO_TEST) -run '^$$' -bench 'Gateway|Checkpoints' -benchtime 1x ./lab
+	$(GO_TEST) -run '^$$' -bench 'Gateway|Checkpoints|StoredSize' -benchtime 1x ./lab
+	$(GO_TEST) -run '^$$' -bench . -benchtime 1x ./monitor/index
 	$(GO_TEST) -v -run '^$$' -bench Panels -benchtime 1x ./$(GRAFANA)
 
 FUZZTIME ?= 1m

@@ -1,6 +1,7 @@
 package host
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -16,6 +17,7 @@ import (
 	"amberlab/lab/image"
 	"amberlab/lab/template"
 	"amberlab/monitor/chdb"
+	"amberlab/monitor/index"
 	"amberlab/monitor/vmmwatch"
 	"amberlab/scenarios"
 	"amberlab/vmm/jail"
@@ -82,10 +84,19 @@ func Doctor(h home.Home) []Finding {
 			{"vmm-watch", Warning, checkWatch},
 			{"disk", Failure, func() (string, error) { return checkDisk(h) }},
 			{"template", Failure, func() (string, error) { return checkTemplate(h) }},
-			{"clickhouse", Warning, func() (string, error) { return "embedded engine " + chdb.Version, h.Explain(chdb.Require(h.Engine())) }},
+			{"clickhouse", Warning, func() (string, error) { return checkClickHouse(h) }},
 		}),
 		examineHardening(root, trustedPaths(h), kvm == nil),
 	)
+}
+
+// checkClickHouse does not reach for a server, which `amberlab clickhouse status` does.
+func checkClickHouse(h home.Home) (string, error) {
+	settings, err := index.LoadSettings(h.ClickHouse())
+	if dsn := settings.WithEnvironment().DSN; dsn != "" && err == nil {
+		return "set to " + dsn.String(), dsn.Check()
+	}
+	return "embedded engine " + chdb.Version, h.Explain(cmp.Or(err, chdb.Require(h.Engine())))
 }
 
 // checkKernel wants the first Linux with close_range, which the jailer calls, and
