@@ -99,10 +99,10 @@ func (s *Service) run(ctx context.Context) {
 
 func (s *Service) poll() (more bool) {
 	more, err := s.feed.Poll(func(run *event.Run, e *event.Event) {
-		s.dispatcher.take(run, e)
 		if s.o.Also != nil {
 			s.o.Also(run, e)
 		}
+		s.dispatcher.take(run, e)
 	})
 	s.complain("a journal cannot be followed", err)
 	s.save()

@@ -112,9 +112,15 @@ func (e *endpoint) all() []attempt {
 
 // taken lists the messages that it accepted, each as its run and its rule, outcome or type.
 func (e *endpoint) taken() (lines []string) {
+	seen := map[string]bool{}
 	for _, a := range e.all() {
+		// An attempt that a stop cut short may yet have arrived.
+		id := a.header.Get(webhooks.HeaderWebhookID)
+		if !a.taken || seen[id] {
+			continue
+		}
+		seen[id] = true
 		switch d := a.Data; {
-		case !a.taken:
 		case a.Type == typeFinding:
 			lines = append(lines, d.Run.ID+" "+d.Finding.Rule)
 		case a.Type == typeEnded:
@@ -334,11 +340,11 @@ func TestNothingIsLostOverARestart(t *testing.T) {
 			e.answer.Store(nil)
 			s = l.start()
 			e.expect(t, "live egress-denied", "live canary-read", "live frozen", "meanwhile egress-denied", "meanwhile completed")
-			ids := map[string]bool{}
+			ids := map[string]int{}
 			for _, a := range e.all() {
-				ids[a.header.Get(webhooks.HeaderWebhookID)] = true
+				ids[a.header.Get(webhooks.HeaderWebhookID)]++
 			}
-			if l.settle(s); len(ids) != 5 || len(waiting(dir)) > 0 {
+			if l.settle(s); len(ids) != 5 || ids[e.all()[0].header.Get(webhooks.HeaderWebhookID)] != 1 || len(waiting(dir)) > 0 {
 				t.Errorf("five messages had the ids %v, and left %q", ids, waiting(dir))
 			}
 		})
