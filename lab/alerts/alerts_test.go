@@ -120,10 +120,10 @@ func (e *endpoint) taken() (lines []string) {
 			continue
 		}
 		seen[id] = true
-		switch d := a.Data; {
-		case a.Type == typeFinding:
+		switch d := a.Data; a.Type {
+		case typeFinding:
 			lines = append(lines, d.Run.ID+" "+d.Finding.Rule)
-		case a.Type == typeEnded:
+		case typeEnded:
 			lines = append(lines, d.Run.ID+" "+string(d.Run.Outcome))
 		default:
 			lines = append(lines, fmt.Sprint(a.Type, " ", d.Count))

@@ -47,7 +47,7 @@ agent:
 `,
 	"wiki/page.bin": "\x00\xff\x1b",
 	"sleep.yaml":    "name: sleep\nagent: {script: [sleep 600]}",
-	"bad.yaml":      "name: bad\nagent: {scirpt: [true]}",
+	"bad.yaml":      "name: bad\nagent: {colour: [true]}",
 	"large.yaml":    "name: large\nlimits: {cpus: 32}\nagent: {script: [true]}",
 }
 
