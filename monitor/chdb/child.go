@@ -90,7 +90,7 @@ func (c *child) Launch(l Launch, unconfined *string) (err error) {
 			*unconfined = err.Error()
 		} else if root = "/"; l.Root {
 			if err := dropRoot(c.data); err != nil {
-				return fmt.Errorf("run the engine as user %d: %w", engineUID, err)
+				*unconfined = err.Error()
 			}
 		}
 		if err := filterCalls(); err != nil {

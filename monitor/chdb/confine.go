@@ -15,6 +15,8 @@ import (
 // The VMMs' jails take those after it.
 const engineUID = 0x7000_0000
 
+const nobody = 65534
+
 // shutIn makes folder the root of the file system. The process holds no other
 // folder open, and filterCalls forbids the calls that could undo it.
 func shutIn(folder *os.File) error {
@@ -28,13 +30,18 @@ func shutIn(folder *os.File) error {
 }
 
 // dropRoot hands folder to the engine's user, and makes every thread that user.
-func dropRoot(folder *os.File) error {
-	return errors.Join(
-		folder.Chown(engineUID, engineUID),
-		syscall.Setgroups(nil),
-		syscall.Setresgid(engineUID, engineUID, engineUID),
-		syscall.Setresuid(engineUID, engineUID, engineUID),
-	)
+func dropRoot(folder *os.File) (err error) {
+	// A container may have only the first 65,536 users.
+	for _, uid := range []int{engineUID, nobody} {
+		if err = folder.Chown(uid, uid); err == nil {
+			err = errors.Join(syscall.Setgroups(nil), syscall.Setresgid(uid, uid, uid), syscall.Setresuid(uid, uid, uid))
+			break
+		}
+	}
+	if err != nil {
+		return fmt.Errorf("leave root: %w (the host must have the user %d, and let it own the index)", err, nobody)
+	}
+	return nil
 }
 
 // allowedCalls makes no socket or process, runs no program, and touches no other process.

@@ -106,7 +106,6 @@ func TestConfinement(t *testing.T) {
 		defer os.RemoveAll(home)
 		program, err := os.ReadFile(os.Args[0])
 		must(t, errors.Join(err, os.Chmod(home, 0o777), os.WriteFile(filepath.Join(home, "test"), program, 0o755)))
-		const nobody = 65534
 		again := exec.Command(filepath.Join(home, "test"), "-test.run=^TestConfinement$")
 		again.Dir, again.Env = home, append(os.Environ(), "TMPDIR="+home)
 		again.SysProcAttr = &syscall.SysProcAttr{Credential: &syscall.Credential{Uid: nobody, Gid: nobody}}

@@ -18,8 +18,8 @@ var ErrGone = errors.New("the ClickHouse engine exited")
 
 // Process is the engine in a confined child process. It is safe for concurrent use.
 type Process struct {
-	// Unconfined, if not nil, says why the engine could not be shut in its
-	// folder. It can then read and write whatever this process can.
+	// Unconfined, if not nil, says which part of the confinement the host did not
+	// allow. The engine must then be given no SQL that is not trusted.
 	Unconfined error
 
 	child  *os.Process
