@@ -124,8 +124,8 @@ func TestLostEventsAreCounted(t *testing.T) {
 			g.Inspect(t, "chrt --fifo -p 1 "+pid+" && echo >/tmp/go; tail --pid "+pid+" -s 0.1 -f /dev/null")
 		}), 3000+1)
 	})
-	t.Run("and_none_while_a_batch_gathers", func(t *testing.T) {
-		// The trickle has batches spaced their widest, and the burst would fill the ring in that time.
+	t.Run("and_none_of_a_burst_larger_than_the_ring", func(t *testing.T) {
+		// The trickle has batches spaced their widest when the burst comes.
 		events := during(t, g, func() {
 			g.Shell(t, "cd "+deep+"; for i in 1 2 3 4 5; do sleep 0.1; done; python3 -Sc 'import os\nfor _ in range(3000): os.close(os.open(\"f\", 0))'")
 		})

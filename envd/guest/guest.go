@@ -59,6 +59,9 @@ func run() error {
 	if err != nil {
 		return err
 	}
+	if err := calmMonitor(); err != nil {
+		return err
+	}
 	s := &server{upper: upper, children: reapChildren(), queue: newQueue(), workload: newThread(), investigator: newThread()}
 	if s.cgroups, err = newCgroups(s.workload); err != nil {
 		return err

@@ -181,15 +181,28 @@ func (o *output) handOver(to *guestEnd, greeting []byte) error {
 type guestEnd struct {
 	*io.PipeReader
 	out *output
+	// header is that of a data frame, whose body comes with the next write.
+	header []byte
 }
 
+// Write joins a frame's header to its body, since each write wakes the guest
+// again when it completes. yamux writes from one goroutine, and each in one piece.
 func (g *guestEnd) Write(p []byte) (int, error) {
 	g.out.mu.Lock()
 	defer g.out.mu.Unlock()
 	if g.out.owner != g {
 		return 0, errors.New("a newer session has the link")
 	}
-	return g.out.conn.Write(p)
+	if len(g.header) == 0 && len(p) == muxHeaderSize && bodySize(p) > 0 {
+		g.header = append(g.header, p...)
+		return len(p), nil
+	}
+	frame := append(g.header, p...)
+	g.header = frame[:0]
+	if _, err := g.out.conn.Write(frame); err != nil {
+		return 0, err
+	}
+	return len(p), nil
 }
 
 // muxConfig turns off yamux's own deadlines: a paused guest is not a dead one,

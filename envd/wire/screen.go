@@ -6,12 +6,20 @@ import (
 	"errors"
 )
 
-// The parts of a yamux header that screen reads.
+// The parts of a yamux header that the link reads.
 const (
 	muxHeaderSize = 12
 	muxTypeData   = 0
 	muxFlagSYN    = 1
 )
+
+// bodySize returns how many bytes follow a yamux header.
+func bodySize(header []byte) int64 {
+	if header[1] != muxTypeData {
+		return 0
+	}
+	return int64(binary.BigEndian.Uint32(header[8:]))
+}
 
 // screen passes the guest's bytes on to yamux, and fails at a header that opens
 // a stream or asks for a ping. Only the host does either. yamux would hold a
@@ -31,10 +39,7 @@ func (s *screen) Read(p []byte) (int, error) {
 		if binary.BigEndian.Uint16(header[2:])&muxFlagSYN != 0 {
 			return 0, errors.New("the guest opened a stream or sent a ping")
 		}
-		s.left = muxHeaderSize
-		if header[1] == muxTypeData {
-			s.left += int64(binary.BigEndian.Uint32(header[8:]))
-		}
+		s.left = muxHeaderSize + bodySize(header)
 	}
 	n, err := s.from.Read(p[:min(int64(len(p)), s.left)])
 	s.left -= int64(n)
