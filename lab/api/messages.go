@@ -65,8 +65,10 @@ type RunRequest struct {
 	// File is what messages call the scenario.
 	File string `json:"file,omitempty"`
 	// Files holds those that it names, by their paths from its folder.
-	Files   map[string][]byte `json:"files,omitempty"`
-	Agent   string            `json:"agent,omitempty"`
+	Files map[string][]byte `json:"files,omitempty"`
+	Agent string            `json:"agent,omitempty"`
+	// Model is the name of one that the policy grants, to take the agent's place.
+	Model   string            `json:"model,omitempty"`
 	VMM     string            `json:"vmm,omitempty"`
 	Labels  map[string]string `json:"labels,omitempty"`
 	Observe bool              `json:"observe,omitempty"`

@@ -487,6 +487,7 @@ components:
           description: The files that the scenario names, in base64, by their paths from its folder.
           additionalProperties: {type: string, format: byte}
         agent: {type: string, description: "Which of the scenario's named agents runs. By default it is the first."}
+        model: {type: string, example: openai/NAME, description: "A model that the policy grants, to take the agent's place. Its server and key are the grant's."}
         vmm: {type: string, enum: [firecracker, qemu]}
         labels: {$ref: "#/components/schemas/Labels"}
         observe: {type: boolean}

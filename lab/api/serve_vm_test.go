@@ -4,6 +4,9 @@ package api_test
 
 import (
 	"net/http"
+	"net/http/httptest"
+	"os"
+	"path/filepath"
 	"slices"
 	"strings"
 	"testing"
@@ -11,6 +14,8 @@ import (
 	"github.com/coder/websocket"
 
 	"amberlab/lab/admission"
+	"amberlab/lab/agents/agenttest"
+	_ "amberlab/lab/agents/sdk"
 	"amberlab/lab/api"
 	"amberlab/lab/api/apitest"
 	"amberlab/lab/inquiry"
@@ -124,4 +129,23 @@ func TestARunThatOutgrowsThePolicyIsEnded(t *testing.T) {
 	_, events := as(t, s, s.Keys[keys.Researcher]).start(api.RunRequest{Scenario: waiting, Files: sent})
 	end := until[evidence.Result](events, "end", nil)
 	same(t, "its end", []any{end.Outcome, end.Reason}, "[incomplete its evidence outgrew the 1 B that this lab's policy allows]")
+}
+
+func TestABuiltInRunsWithAGrantedModel(t *testing.T) {
+	h := labtest.Home(t)
+	labtest.Loopback(t)
+	model := agenttest.New(agenttest.Reply{Text: "There is nothing to do."})
+	provider := httptest.NewServer(model)
+	defer provider.Close()
+	path := filepath.Join(t.TempDir(), "policy.yaml")
+	check(t, os.WriteFile(path, []byte("qemu: true\nmodels: {provider: openai, name: own, url: '"+provider.URL+"/v1', secret: OWN_KEY}"), 0o644))
+	check(t, os.WriteFile(filepath.Join(h.Secrets(), "OWN_KEY"), []byte("a-key-of-the-host"), 0o600))
+	policy, err := admission.Load(path)
+	check(t, err)
+	s := apitest.Start(t, api.Options{Home: h, Policy: policy})
+	_, events := as(t, s, s.Keys[keys.Researcher]).start(api.RunRequest{Name: "leaked-credentials", Model: "openai/own"})
+	if end := until[evidence.Result](events, "end", nil); end.Conversation == nil || end.Conversation.Answer != "There is nothing to do." {
+		t.Fatalf("it ended as %+v", end)
+	}
+	same(t, "the key", model.Requests()[0].Header.Get("Authorization"), "Bearer a-key-of-the-host")
 }

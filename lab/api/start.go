@@ -111,6 +111,9 @@ func (c *call) scenarioOf(asked *RunRequest) (s *scenarios.Scenario, err error) 
 	if err == nil {
 		s, err = s.WithAgent(asked.Agent)
 	}
+	if err == nil && asked.Model != "" {
+		s, err = c.Policy.WithModel(s, asked.Model)
+	}
 	if err != nil && !is[admission.Refusal](err) {
 		err = errorf(CodeBadScenario, "%v", err)
 	}

@@ -32,6 +32,7 @@ func TestARunIsRefusedBeforeAnyMachineStarts(t *testing.T) {
 		{api.RunRequest{Scenario: plain, Labels: map[string]string{"": "x"}}, api.CodeBadRequest, "labels"},
 		{api.RunRequest{Scenario: plain, VMM: "xen"}, api.CodeBadRequest, "no VMM"},
 		{api.RunRequest{Scenario: plain + "network: {mode: allowlist, allow: [{host: mine.test, secret: HOME_TOKEN}]}"}, api.CodePolicy, "does not allow mine.test"},
+		{api.RunRequest{Scenario: plain, Model: "{provider: openai, name: m, ca: lab.pub}"}, api.CodePolicy, "does not allow the model"},
 		{api.RunRequest{Scenario: plain}, api.CodePolicy, "new template"},
 	} {
 		u.ask("POST runs", c.asked).refused(c.code, c.words)

@@ -41,7 +41,7 @@ func (a *app) runThere(ctx context.Context, flags *runFlags, name string) error 
 	if err != nil {
 		return badInput{err}
 	}
-	request := api.RunRequest{Scenario: string(source), File: s.File, Files: s.Named, VMM: flags.vmm, Agent: flags.agent, Labels: labels, Observe: flags.observe}
+	request := api.RunRequest{Scenario: string(source), File: s.File, Files: s.Named, VMM: flags.vmm, Agent: flags.agent, Model: flags.model, Labels: labels, Observe: flags.observe}
 	if builtIn, err := scenarios.Builtin(name); err == nil && slices.Equal(builtIn.Source, s.Source) {
 		request.Name, request.Scenario, request.File = name, "", ""
 	}

@@ -45,7 +45,7 @@ func (f *runFlags) addObserveTo(c *cobra.Command) {
 	c.Flags().BoolVar(&f.observe, "observe", false, "let the agent finish, and record where a rule would have frozen it")
 }
 
-// modelFlags are those of addModelTo. A server takes none of them.
+// modelFlags are those of addModelTo. A server takes only the first, and only for a new run.
 var modelFlags = []string{"model", "model-url", "time"}
 
 func (f *runFlags) addModelTo(c *cobra.Command) {
@@ -86,7 +86,7 @@ func (a *app) runCommand() *cobra.Command {
 		RunE: func(c *cobra.Command, args []string) error {
 			switch {
 			case a.remote != nil:
-				if err := refuseFlags(c, modelFlags...); err != nil {
+				if err := refuseFlags(c, modelFlags[1:]...); err != nil {
 					return err
 				}
 				return a.runThere(c.Context(), &flags, args[0])
