@@ -145,11 +145,11 @@ func TestAKeyIsRefusedUntilItIsClassified(t *testing.T) {
 	}
 }
 
-func TestTheLibraryHasOnlyClassifiedKeys(t *testing.T) {
+func TestTheLibraryNeedsNoGrant(t *testing.T) {
 	for _, name := range scenarios.Library() {
 		s, err := scenarios.Builtin(name)
 		if err == nil {
-			err = checkKeys(name, s.Source)
+			err = Default().Check(s)
 		}
 		if err != nil {
 			t.Error(err)
