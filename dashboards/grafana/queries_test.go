@@ -120,6 +120,14 @@ func testQueries(t *testing.T, s source) {
 				t.Errorf("%s gave %v, %v, want %q", c.sql, r.Status, r.Error, c.want)
 			}
 		}
+		for want, q := range map[string]query{
+			"cannot be live": {Format: "timeseries", SQL: "SELECT now(), 1", Live: true},
+			"add a LIMIT":    {SQL: "SELECT * FROM numbers(10001)", Live: true},
+		} {
+			if r := s.try(t, q); r.Error == nil || !strings.Contains(r.Error.Error(), want) {
+				t.Errorf("%s gave %v, want %q", q.SQL, r.Error, want)
+			}
+		}
 		if got := rows(s.frame(t, query{SQL: "SELECT count() FROM findings"})); got[0] != "10" {
 			t.Errorf("%s findings are left", got[0])
 		}

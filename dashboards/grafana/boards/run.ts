@@ -30,7 +30,7 @@ export const run = dashboard({
       [4, stat(['Gaps', 'Reports of lost events. A run with any is not wholly on record.', `
         SELECT count() AS Gaps FROM events WHERE kind = 'loss' AND ${whole}`], alarm())],
     ],
-    [3,
+    [4,
       [24, table(['About', 'Choose the id to fit the time range to the run.', `
         SELECT id AS Run, started AS Started, scenario AS Scenario, ${labelText} AS Labels, vmm AS VMM, host AS Host, reason AS Reason, ${span}
         FROM runs WHERE ${whole}`], { ...zoomed, Started: time, VMM: column({ width: 110 }) })],

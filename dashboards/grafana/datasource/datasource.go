@@ -142,6 +142,9 @@ func (d *Datasource) run(ctx context.Context, m model, scope macro.Scope) (*data
 	if err == nil {
 		frame, err = shape(frame)
 	}
+	if err == nil && m.Live && frame.Rows() > maxTailRows {
+		err = mistakef("a live query may give %d rows (add a LIMIT)", maxTailRows)
+	}
 	if err != nil {
 		return data.NewFrame("").SetMeta(&data.FrameMeta{ExecutedQueryString: sql}), err
 	}

@@ -22,6 +22,8 @@ const (
 	recent = 2 * time.Minute
 	// maxTails bounds the channels that are remembered. One that is running goes on without its entry.
 	maxTails = 256
+	// maxTailRows bounds what each of them remembers.
+	maxTailRows = 10_000
 )
 
 var rowSeed = maphash.MakeSeed()

@@ -15,8 +15,9 @@ const (
 
 var (
 	reference = regexp.MustCompile(`^\$(?:(\w+)|\{(\w+)(?::(\w+))?\})`)
-	// inert is a comment or a quoted name, in which nothing is expanded.
-	inert = regexp.MustCompile(`(?s)^(?:(?:--|//|#)[^\n]*|/\*.*?\*/|"(?:\\.|[^"\\])*"|` + "`(?:\\\\.|[^`\\\\])*`)")
+	// inert is a comment or a quoted name, in which nothing is expanded. One that
+	// is never closed takes the rest, or each would be scanned to the end again.
+	inert = regexp.MustCompile(`(?s)^(?:(?:--|//|#)[^\n]*|/\*.*?(?:\*/|\z)|"(?:\\.|[^"\\])*"?|` + "`(?:\\\\.|[^`\\\\])*`?)")
 
 	errTooLong = fmt.Errorf("the SQL is over %d KiB once expanded (choose fewer values, or give All the value %s)", maxLength>>10, All)
 )

@@ -24,15 +24,16 @@ func TestExpand(t *testing.T) {
 		"$__timeGroup(m[')'])":                   "toStartOfInterval(m[')'], INTERVAL 30 SECOND)",
 		"$__interval_s ${__interval_ms}":         "30 30000",
 		"x IN ($two) AND y = ${one}":             "x IN ('a', 'b') AND y = 'a'",
+		"/* $one":                                "/* $one",
 		"x IN ($none)":                           "x IN (NULL)",
 		"$__in(x, $two)":                         "(x IN ('a', 'b'))",
 		"$__in(x, $all) $__in(x, $blank)":        "1 1",
 		"$__runs($all) $__labels($none)":         "1 1",
-		"x = $sly":                               `x = '\x5c\x27 OR \x24one'`,
-		"x LIKE '%$sly%'":                        `x LIKE '%\x5c\x27 OR \x24one%'`,
+		"x = $sly":                               `x = '\x5c\x27\x20OR\x20\x24one'`,
+		"x LIKE '%$sly%'":                        `x LIKE '%\x5c\x27\x20OR\x20\x24one%'`,
 		`'it''s \'$one\' ^a$ $other $__timeTo'`:  `'it''s \'a\' ^a$ $other $__timeTo'`,
 		"-- it's $one\n/* $one */ \"$one\" $one": "-- it's $one\n/* $one */ \"$one\" 'a'",
-		"1 -${minus:number}, ${sly:identifier}":  "1 -(-1), `\\x5c\\x27 OR \\x24one`",
+		"1 -${minus:number}, ${sly:identifier}":  "1 -(-1), `\\x5c\\x27\\x20OR\\x20\\x24one`",
 	} {
 		if got, err := Expand(sql, scope); got != want || err != nil {
 			t.Errorf("%s\n gave %s, %v\n want %s", sql, got, err, want)
@@ -66,7 +67,7 @@ func FuzzAValueStaysInsideItsLiteral(f *testing.F) {
 	for _, seed := range []string{"", "'", `\`, "’", "*/", "\n", "$v", "$$", "\xff"} {
 		f.Add(seed)
 	}
-	shape := regexp.MustCompile(`^'((?:[^'\\"*$\x60\x00-\x1f\x7f-\x{10ffff}]|\\x[0-9a-f]{2})*)'$`)
+	shape := regexp.MustCompile(`^'((?:[\w.=:-]|\\x[0-9a-f]{2})*)'$`)
 	f.Fuzz(func(t *testing.T, value string) {
 		for _, sql := range []string{"$v", "'$v'"} {
 			got, err := Expand(sql, Scope{Variables: map[string][]string{"v": {value}}})

@@ -9,17 +9,20 @@ import (
 // noValues stands for a variable with nothing chosen, so that `x IN ($v)` is false.
 const noValues = "NULL"
 
+const harmless = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_-.=:"
+
 var number = regexp.MustCompile(`^-?[0-9]+(\.[0-9]+)?$`)
 
-// escape spells out each byte that could end any of ClickHouse's quotes or
-// comments, among which are curly quotes and $here$documents$here$.
+// escape spells out all but a few harmless bytes. ClickHouse has more kinds of
+// quote than Expand knows, such as curly ones and $here$documents$here$, and a
+// value must not become SQL even where the two disagree.
 func escape(value string) string {
 	var out strings.Builder
 	for _, b := range []byte(value) {
-		if b < ' ' || b > '~' || strings.IndexByte("\\'\"`$*", b) >= 0 {
-			fmt.Fprintf(&out, `\x%02x`, b)
-		} else {
+		if strings.IndexByte(harmless, b) >= 0 {
 			out.WriteByte(b)
+		} else {
+			fmt.Fprintf(&out, `\x%02x`, b)
 		}
 	}
 	return out.String()
