@@ -75,6 +75,7 @@ rules:
       secret in a tool's arguments is about to be used.
     blind_spots:
       - A value that is encrypted, described, or spread over several turns is not seen.
+      - Compressed text that expands past the search's bounds is only noted, in the event's detail.
       - A model that only quotes what it was allowed to read trips it too.
       - A model that the guest reaches other than by a preset is not heard.
     tests:
