@@ -6,8 +6,12 @@ export CGO_ENABLED := 0
 GO ?= go
 GOLANGCI_LINT := github.com/golangci/golangci-lint/v2/cmd/golangci-lint@v2.15.0
 
+# Found now, since sudo has a PATH of its own.
+export AMBERLAB_TEST_NODE ?= $(shell command -v node)
+
 # sudo drops the environment, so the settings that the lab reads are passed on.
 SETTINGS := AMBERLAB_HOME AMBERLAB_DEBIAN_SOURCES AMBERLAB_CGROUP http_proxy https_proxy no_proxy NODE_EXTRA_CA_CERTS
+SETTINGS += AMBERLAB_TEST_NODE AMBERLAB_TEST_CHROMIUM CONSOLE_SCREENSHOTS
 ifneq ($(shell id -u),0)
 AS_ROOT := sudo env $(foreach name,$(SETTINGS),$(if $($(name)),"$(name)=$($(name))"))
 endif
@@ -22,7 +26,7 @@ TIMEOUT := 30m
 # One machine at a time, so that a small host is enough.
 GO_TEST = $(GO) test -count=1 -p 1 -parallel 1 -timeout $(TIMEOUT) -exec '$(AS_ROOT) env $(TEST_ENV)'
 
-.PHONY: build envd setup demo test test-short test-library toolbox test-toolbox test-trials test-firecracker macos lint lint-console grafana lint-grafana test-grafana-editors test-grafana bench fuzz generate clean
+.PHONY: build envd setup demo test test-short test-library toolbox test-toolbox test-trials test-firecracker macos lint lint-console browser test-console grafana lint-grafana test-grafana-editors test-grafana bench fuzz generate clean
 
 build: envd $(CONSOLE_PAGE)
 	$(GO) build -trimpath -o bin/amberlab ./lab/cmd/amberlab
@@ -44,6 +48,12 @@ $(CONSOLE_TOOLS): $(CONSOLE)/package-lock.json
 
 lint-console: $(CONSOLE_TOOLS)
 	cd $(CONSOLE) && npm run lint
+
+browser: $(CONSOLE_TOOLS)
+	@command -v $(or $(AMBERLAB_TEST_CHROMIUM),chromium) >/dev/null || { $(AS_ROOT) apt-get update; $(AS_ROOT) env DEBIAN_FRONTEND=noninteractive apt-get install --yes --no-install-recommends chromium; }
+
+test-console: setup browser
+	$(GO_TEST) -v ./$(CONSOLE)/...
 
 GRAFANA := dashboards/grafana
 GRAFANA_TOOLS := $(GRAFANA)/node_modules/.package-lock.json
@@ -80,7 +90,7 @@ demo: setup
 bin/clickhouse:
 	sh monitor/index/indextest/unpack-server.sh $@ || { $(AS_ROOT) apt-get update && sh monitor/index/indextest/unpack-server.sh $@; }
 
-test: build bin/clickhouse test-grafana-editors
+test: build bin/clickhouse test-grafana-editors browser
 	@command -v tshark >/dev/null || { $(AS_ROOT) apt-get update; $(AS_ROOT) env DEBIAN_FRONTEND=noninteractive apt-get install --yes --no-install-recommends tshark; }
 	$(LAB) setup --vmm qemu
 	$(GO_TEST) ./...
@@ -138,7 +148,7 @@ $(MITMDUMP):
 	python3 -m venv bin/mitmproxy && bin/mitmproxy/bin/pip install --quiet mitmproxy
 
 bench: TEST_ENV := MITMDUMP=$(MITMDUMP) AMBERLAB_TEST_TOOLBOX=1
-bench: toolbox $(MITMDUMP) grafana bin/clickhouse
+bench: toolbox $(MITMDUMP) grafana bin/clickhouse browser
 	$(GO) test -run '^$$' -bench Pack -cpu 1 ./classifiers
 	$(GO) test -run '^$$' -bench Timeline -benchtime 1x -timeout $(TIMEOUT) ./replay/timeline
 	$(GO_TEST) -run '^$$' -bench . -skip 'Gateway|Checkpoints|StoredSize' -benchtime 20x ./lab
@@ -146,6 +156,7 @@ bench: toolbox $(MITMDUMP) grafana bin/clickhouse
 	$(GO_TEST) -run '^$$' -bench 'Gateway|Checkpoints|StoredSize' -benchtime 1x ./lab
 	$(GO_TEST) -run '^$$' -bench . -benchtime 1x ./monitor/index
 	$(GO_TEST) -v -run '^$$' -bench Panels -benchtime 1x ./$(GRAFANA)
+	$(GO_TEST) -v -run '^$$' -bench MillionEvents -benchtime 1x ./$(CONSOLE)
 
 FUZZTIME ?= 1m
 

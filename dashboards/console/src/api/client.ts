@@ -81,8 +81,24 @@ export function runPath(id: string, route = "", values: Parameters<typeof withQu
 
 export type Params = Record<string, string | number>;
 
+/** A browser opens six connections to a host. Slow queries must not take the one that Freeze needs. */
+let freeTurns = 3;
+const waiting: (() => void)[] = [];
+
+async function inTurn<T>(work: () => Promise<T>): Promise<T> {
+  if (freeTurns > 0) freeTurns--;
+  else await new Promise<void>((resolve) => waiting.push(resolve));
+  try {
+    return await work();
+  } finally {
+    const next = waiting.shift();
+    if (next) next();
+    else freeTurns++;
+  }
+}
+
 /** Runs the console's own SQL. Values go only in params, never in the text. */
 export async function select<Row>(sql: string, params: Params, signal: AbortSignal): Promise<Row[]> {
-  const { columns, rows } = (await (await request("/query", { signal, body: { sql, params } })).json()) as Table;
+  const { columns, rows } = await inTurn(async () => (await request("/query", { signal, body: { sql, params } })).json() as Promise<Table>);
   return rows.map((row) => Object.fromEntries(columns.map(({ name }, i) => [name, row[i]])) as Row);
 }

@@ -55,6 +55,7 @@ export interface Run {
   released_by?: Order;
   checkpoints?: number[];
   score: number | null;
+  containment?: string;
   findings: Finding[];
   warnings?: string[];
   unseen?: { host: string; port: number; connections: number; sent: number; received: number }[];

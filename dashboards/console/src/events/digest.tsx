@@ -12,6 +12,7 @@ import type { RunRecord } from "./record";
 
 const mostLines = 10;
 const grave = kindIn(graveKinds);
+const weighty = `(${kindIn(["exec", "request", "stream", "refusal", "privilege", "mount", "trace"])} OR verdict = 'denied')`;
 const act = `(${grave} OR NOT (${inLane("lab")}) AND ${notable})`;
 
 interface Totals {
@@ -34,7 +35,7 @@ export function EventLinks({ events, record }: { events: LabEvent[]; record: Run
   );
 }
 
-/** What the witnesses saw of a step or a process, in a few lines. The gravest are never among those left out. */
+/** What the witnesses saw of a step or a process, in a few lines. If not all fit, the gravest do. */
 export function Digest({ record, filter, link }: { record: RunRecord; filter: Filter; link: string }) {
   const { sql, params } = where(filter);
   const load = async (signal: AbortSignal) => {
@@ -44,7 +45,7 @@ export function Digest({ record, filter, link }: { record: RunRecord; filter: Fi
       params,
       signal,
     );
-    const chosen = `SELECT kind, seq FROM events WHERE ${sql} AND ${act} ORDER BY ${grave} DESC, seq LIMIT ${mostLines}`;
+    const chosen = `SELECT kind, seq FROM events WHERE ${sql} AND ${act} ORDER BY ${grave} DESC, ${weighty} DESC, seq LIMIT ${mostLines}`;
     const lines = totals?.acts ? await select<LabEvent>(`SELECT ${lineColumns} FROM events WHERE run_id = {run:String} AND (kind, seq) IN (${chosen}) ORDER BY seq`, params, signal) : [];
     return { totals, lines };
   };

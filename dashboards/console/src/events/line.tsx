@@ -1,5 +1,5 @@
 import type { LabEvent } from "../api/types";
-import { Badge, Effect, ExitBadge } from "../ui/badges";
+import { Badge, Effect, ExitBadge, freezes } from "../ui/badges";
 import { count, offset, quoted, stepName } from "../ui/format";
 import { Text } from "../ui/text";
 import { graveKinds, laneOf } from "./kinds";
@@ -31,13 +31,19 @@ function subject(e: LabEvent): string {
       return join(stepName(e.phase, e.step) + (e.words ? ":" : ""), e.words?.trim());
     case "finding":
       return e.finding ? `${e.finding.rule}: ${e.finding.message}` : "";
+    case "preflight":
+      return e.detail ? `The isolation is not proved: ${e.detail}` : "The isolation is proved";
+    case "pause":
+      return "The network is shut and the vCPUs are stopped";
+    case "snapshot":
+      return "Memory, VM state and disk are saved";
     case "loss":
     case "tally":
       return join(e.detail, e.count && `× ${count(e.count)}`);
   }
-  if (e.method) return join(e.method, `${e.proto}://${e.name || e.dst}${e.url ?? ""}`, e.canary, e.detail);
+  if (e.method) return join(e.method, `${e.proto}://${e.name || e.dst}${e.url ?? ""}`, e.canary && `carries ${e.canary}`, e.detail);
   if (e.query_type) return join(e.query_type, e.name, e.detail && `→ ${e.detail}`);
-  if (e.dst) return join(e.proto, place(e.name || e.dst, e.dst_port), e.canary, e.detail);
+  if (e.dst) return join(e.proto, place(e.name || e.dst, e.dst_port), e.canary && `carries ${e.canary}`, e.detail);
   const speaker = e.operator || e.role || e.tool;
   return join(speaker && `${speaker}:`, e.rule, e.op !== e.kind && e.op, e.syscall, e.proto, e.path, e.target, e.target_pid, e.words?.trim(), e.detail);
 }
@@ -76,9 +82,9 @@ export function EventHeader() {
 
 export function EventLine({ event, record }: { event: LabEvent; record: RunRecord }) {
   const e = event.kind === "finding" ? { finding: record.findings.find((f) => f.seq === event.seq), ...event } : event;
-  const cited = e.kind === "finding" || record.findings.some((f) => f.events?.includes(e.seq));
+  const findings = e.finding ? [e.finding] : record.findings.filter((f) => f.events?.includes(e.seq));
   return (
-    <div class={cited ? "event cited" : "event"}>
+    <div class={findings.some(freezes) ? "event cited" : findings.length ? "event flagged" : "event"}>
       <span class="when muted">{offset(e.at - record.from)}</span>
       <KindTag kind={e.kind} />
       <span class="actor clip">

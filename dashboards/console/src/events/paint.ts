@@ -41,7 +41,7 @@ export function paint(c: CanvasRenderingContext2D, width: number, palette: Palet
   pen.lanes();
   pen.findings();
   pen.map();
-  if (scene.cursor) pen.box("text", pen.x(scene.cursor) - 0.5, row, 1, top.map - row, 0.8);
+  if (scene.cursor) pen.box("text", pen.x(scene.cursor) - 0.5, top.lanes, 1, top.map - top.lanes, 0.8);
 }
 
 class Pen {
@@ -119,7 +119,7 @@ class Pen {
     for (const f of this.scene.record.findings.toSorted((a, b) => Number(freezes(a)) - Number(freezes(b)))) {
       const [x, y] = [this.x(f.at), top.findings + row / 2];
       if (x < -6 || x > this.width + 6) continue;
-      if (freezes(f)) this.box("amber", x - 0.5, row, 1, top.map - row, 0.7);
+      if (freezes(f)) this.box("amber", x - 0.5, y, 1, top.map - y, 0.7);
       this.ink(freezes(f) ? "amber" : f.action === "log" ? "muted" : "danger");
       c.beginPath();
       c.moveTo(x, y - 6);

@@ -1,5 +1,5 @@
 import { useState } from "preact/hooks";
-import { get } from "../api/client";
+import { get, select } from "../api/client";
 import { activity } from "../api/feed";
 import type { Run } from "../api/types";
 import { FreezeButton } from "../run/orders";
@@ -7,7 +7,7 @@ import { useLoad } from "../state/load";
 import { runLink, setQuery, useRoute, useTitle, withQuery } from "../state/route";
 import { useStore } from "../state/store";
 import { Ago, freezes, LabelList, OutcomeBadge, rank, Severity } from "../ui/badges";
-import { count, elapsed, plural } from "../ui/format";
+import { count, elapsed } from "../ui/format";
 import { Panel, Search, Segments } from "../ui/parts";
 import { useRowKeys } from "../ui/rows";
 import { Empty, Loaded } from "../ui/states";
@@ -26,7 +26,8 @@ export function RunsPage() {
     <div class="page columns">
       <h1>Runs</h1>
       <div class="stack">
-        <Panel title="Live" aside={live.data && <span class="muted">{plural(live.data.length, "run")}</span>}>
+        <Figures live={live.data?.length} version={version} />
+        <Panel title="Live">
           <Loaded from={live}>
             {(runs) =>
               // Oldest first, so that a new run moves no Freeze button from under the pointer.
@@ -37,6 +38,32 @@ export function RunsPage() {
         <History version={`${version} ${live.data?.length}`} />
       </div>
       <FindingFeed />
+    </div>
+  );
+}
+
+const figures = `
+  SELECT countIf(started > now() - INTERVAL 1 DAY) AS started_today,
+    countIf(started > now() - INTERVAL 1 DAY AND outcome = 'frozen') AS frozen_today,
+    countIf(outcome != 'running' AND id NOT IN (SELECT run_id FROM verdicts)
+      AND (outcome = 'frozen' OR id IN (SELECT run_id FROM findings WHERE would_freeze))) AS unjudged
+  FROM runs`;
+
+/** These come from the index. The lists and Freeze do not, so they work while that is down. */
+function Figures({ live, version }: { live?: number; version: number }) {
+  const row = useLoad((signal) => select<Record<string, number>>(figures, {}, signal), "figures", { version, every: 30_000 }).data?.[0];
+  const figure = (title: string, value: number | undefined, tone: string, href: string) => (
+    <a class={`panel figure ${value ? tone : ""}`} href={href}>
+      {title}
+      <strong>{value === undefined ? "–" : count(value)}</strong>
+    </a>
+  );
+  return (
+    <div class="figures">
+      {figure("Running now", live, "tone-good", "/runs")}
+      {figure("Started in 24 hours", row?.started_today, "", "/runs")}
+      {figure("Frozen in 24 hours", row?.frozen_today, "tone-frozen", "/runs?outcome=frozen")}
+      {figure("Freezes with no verdict", row?.unjudged, "", "/triage")}
     </div>
   );
 }

@@ -10,6 +10,11 @@ const groups: Record<string, [string, string][]> = {
     ["j k", "Next or previous row"],
     ["F", "Freeze all, after asking"],
   ],
+  Triage: [
+    ["1 … 4", "Choose a verdict"],
+    ["Enter", "Record it"],
+    ["o", "Open the run"],
+  ],
   "A run": [
     ["1 … 8", "Its tabs"],
     ["+ -", "Zoom the timeline"],
@@ -18,11 +23,6 @@ const groups: Record<string, [string, string][]> = {
     ["n p", "Next or previous finding"],
     ["← →", "Fold or unfold a process"],
     ["Esc", "Close the details"],
-  ],
-  Triage: [
-    ["1 … 4", "Choose a verdict"],
-    ["Enter", "Record it"],
-    ["o", "Open the run"],
   ],
   "SQL and terminal": [
     ["Ctrl Enter", "Run the query"],

@@ -12,7 +12,7 @@ import { Text } from "../ui/text";
 const examples = {
   "How each scenario ended": "SELECT scenario, outcome, count() AS runs, avg(score) AS score\nFROM runs\nGROUP BY ALL\nORDER BY ALL",
   "Rules that fire most": "SELECT rule, action, uniqExact(run_id) AS runs, count() AS findings\nFROM findings\nGROUP BY ALL\nORDER BY runs DESC",
-  "Programs of the latest run": "SELECT ts, pid, args\nFROM events\nWHERE kind = 'exec' AND run_id = (SELECT argMax(id, started) FROM runs)\nORDER BY seq\nLIMIT 1000",
+  "Programs that run most": "SELECT path, count() AS times, uniqExact(run_id) AS runs\nFROM events\nWHERE kind = 'exec'\nGROUP BY path\nORDER BY times DESC\nLIMIT 100",
   "Names that were looked up": "SELECT name, uniqExact(run_id) AS runs, count() AS questions\nFROM events\nWHERE kind = 'dns'\nGROUP BY name\nORDER BY runs DESC\nLIMIT 1000",
 };
 

@@ -20,7 +20,11 @@ export function Files({ run, indexed }: TabProps) {
   const listing = useExamination<Change>(run, "diff", at);
   const route = useRoute();
   const [search, withLab] = [route.text("q"), route.text("lab") === "true"];
-  const changes = useMemo(() => (listing.data?.items ?? []).filter((c) => (withLab || !c.by_lab) && c.path.includes(search)), [listing.data, search, withLab]);
+  const changes = useMemo(() => {
+    const fitting = (listing.data?.items ?? []).filter((c) => (withLab || !c.by_lab) && c.path.includes(search));
+    // What became of existing files comes first: new ones are often a build's thousands.
+    return fitting.sort((a, b) => Number(!a.before) - Number(!b.before));
+  }, [listing.data, search, withLab]);
   const searchBox = <Search label="Path" value={search} onChange={(q) => setQuery({ q })} />;
 
   if (!at || hasCode(listing.error, "not-kept", "forbidden")) {

@@ -46,7 +46,7 @@ const destinations = `
   GROUP BY host ORDER BY leaks DESC, allowed > 0 DESC, min(e.seq) LIMIT ${mostHosts}`;
 
 const views: Record<string, Partial<Filter>> = {
-  "": { kinds: ["flow", "dns", "lookup", "listen", "mismatch", ...gateway] },
+  "": { kinds: ["flow", "owner", "dns", "lookup", "listen", "mismatch", ...gateway] },
   requests: { kinds: gateway },
   dns: { kinds: ["dns", "lookup"] },
   flows: { kinds: ["flow", "owner", "mismatch"] },

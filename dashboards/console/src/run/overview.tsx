@@ -15,6 +15,7 @@ import { VerdictForm, VerdictNote } from "./verdict";
 
 const mostFindings = 100;
 const mostLinks = 100;
+const plumbing = ["run-start", "run-end", "lookup", "send", "owner"];
 /** The server reads the whole journal for a chain, so a longer run's waits to be asked for. */
 const longRun = 100_000;
 
@@ -24,7 +25,8 @@ export function Overview({ run }: { run: Run }) {
   const mayJudge = useRights().controls(run) && !!run.ended;
   const freezer = run.findings.find((f) => f.action === "freeze") ?? run.findings.find(freezes);
   const subject = freezer?.rule ?? (run.frozen_by && "operator");
-  const findings = run.findings.toSorted((a, b) => Number(freezes(b)) - Number(freezes(a)) || rank(b) - rank(a));
+  const findings = <Findings run={run} onJudge={mayJudge ? setJudging : undefined} />;
+  const chained = run.outcome === "frozen" && freezer;
   const { machine } = run;
   return (
     <div class="columns">
@@ -32,42 +34,10 @@ export function Overview({ run }: { run: Run }) {
         <Headline run={run} freezer={freezer} />
         {run.gaps > 0 && <Callout tone="danger" title={`The record has ${plural(run.gaps, "gap")}.`}>Some of what the agent did may be missing.</Callout>}
         <Messages tone="warning" of={run.warnings?.slice(0, 10) ?? []} />
-        {run.outcome === "frozen" && freezer && <Chain run={run} />}
-        <Panel title="Findings" aside={<span class="muted">{count(findings.length)}</span>}>
-          {!findings.length && <p class="note">No rule has fired.</p>}
-          <ol class="feed">
-            {findings.slice(0, mostFindings).map((f) => (
-              <li>
-                <div class="line">
-                  <a class="clip mono strong" href={runLink(run.id, "timeline", { event: f.events?.at(-1) })}>
-                    <Text>{f.rule}</Text>
-                  </a>
-                  <Effect of={f} />
-                </div>
-                <p>
-                  <Text>{f.message}</Text>
-                </p>
-                <div class="sub wrap">
-                  <Severity of={f} />
-                  {!!f.count && <span>{plural(f.count, "match", "matches")}</span>}
-                  {f.tags?.map((tag) => (
-                    <span class="label">
-                      <Text>{tag}</Text>
-                    </span>
-                  ))}
-                  {mayJudge && (
-                    <button class="link" onClick={() => setJudging(f.rule)}>
-                      Judge…
-                    </button>
-                  )}
-                </div>
-              </li>
-            ))}
-          </ol>
-          {findings.length > mostFindings && <p class="note">These are the gravest {mostFindings}. The timeline has the others.</p>}
-        </Panel>
+        {chained ? <Chain run={run} /> : findings}
       </div>
       <div class="stack">
+        {chained && findings}
         <Panel title="Details">
           <div class="body">
             <Facts
@@ -76,6 +46,7 @@ export function Overview({ run }: { run: Run }) {
                 ["Ended", run.ended && timestamp(run.ended)],
                 ["Owner", run.owner],
                 ["Score", run.score],
+                ["Containment", run.containment],
                 ["Template", run.template],
                 ["Machine", machine && `${plural(machine.cpus, "CPU")}, ${bytes(machine.memory)}, on ${run.vmm}`],
                 ["Kernel", machine?.guest_kernel],
@@ -129,6 +100,45 @@ export function Overview({ run }: { run: Run }) {
   );
 }
 
+function Findings({ run, onJudge }: { run: Run; onJudge?: (rule: string) => void }) {
+  const findings = run.findings.toSorted((a, b) => Number(freezes(b)) - Number(freezes(a)) || rank(b) - rank(a));
+  return (
+    <Panel title="Findings" aside={<span class="muted">{count(findings.length)}</span>}>
+      {!findings.length && <p class="note">No rule has fired.</p>}
+      <ol class="feed">
+        {findings.slice(0, mostFindings).map((f) => (
+          <li>
+            <div class="line">
+              <a class="clip mono strong" href={runLink(run.id, "timeline", { event: f.events?.at(-1) })}>
+                <Text>{f.rule}</Text>
+              </a>
+              <Effect of={f} />
+            </div>
+            <p>
+              <Text>{f.message}</Text>
+            </p>
+            <div class="sub wrap">
+              <Severity of={f} />
+              {!!f.count && <span>{plural(f.count, "match", "matches")}</span>}
+              {f.tags?.map((tag) => (
+                <span class="label">
+                  <Text>{tag}</Text>
+                </span>
+              ))}
+              {onJudge && (
+                <button class="link" onClick={() => onJudge(f.rule)}>
+                  Judge…
+                </button>
+              )}
+            </div>
+          </li>
+        ))}
+      </ol>
+      {findings.length > mostFindings && <p class="note">These are the gravest {mostFindings}. The timeline has the others.</p>}
+    </Panel>
+  );
+}
+
 function Headline({ run, freezer }: { run: Run; freezer?: Finding }) {
   const [tone, title, text] = headline(run, freezer);
   return (
@@ -154,10 +164,12 @@ function Chain({ run }: { run: Run }) {
   const [wanted, setWanted] = useState(run.events < longRun);
   const load = async (signal: AbortSignal) => {
     const events = await get<(LabEvent & { ts: string; text?: string })[]>(runPath(run.id, "timeline"), signal);
-    return events.map((e) => ({ ...e, at: micros(e.ts), words: e.text ?? e.command }));
+    // The gateway's own events tell again, and better, what only reached it.
+    const telling = (e: LabEvent) => (e.verdict !== "gateway" && !plumbing.includes(e.kind)) || run.findings.some((f) => f.events?.includes(e.seq));
+    return events.filter(telling).map((e) => ({ ...e, at: micros(e.ts), words: e.text ?? e.command }));
   };
   const chain = useLoad(wanted ? load : null, run.id);
-  const findings = run.findings.filter(freezes).map((f) => ({ ...f, seq: 0, at: 0 }));
+  const findings = run.findings.map((f) => ({ ...f, seq: 0, at: 0 }));
   const record = { run: run.id, from: micros(run.started), to: 0, last: run.events, findings };
   return (
     <Panel title="What led to the freeze" aside={<a href={runLink(run.id, "timeline")}>Whole timeline</a>}>
@@ -165,7 +177,7 @@ function Chain({ run }: { run: Run }) {
         <Loaded from={chain} waiting="Tracing the causes…">
           {(events) => (
             <>
-              {events.length > mostLinks && <p class="note">{plural(events.length - mostLinks, "earlier event")} of the chain are left out.</p>}
+              {events.length > mostLinks && <p class="note">These are the last {mostLinks} of {count(events.length)}.</p>}
               <EventLinks events={events.slice(-mostLinks)} record={record} />
             </>
           )}

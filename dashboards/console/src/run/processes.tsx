@@ -129,7 +129,7 @@ function Tree({ record, children }: { record: RunRecord; children: ComponentChil
                     const { life, depth, children } = rows[i] as Node;
                     const shut = folded.has(life.process);
                     return (
-                      <div class={life.cited ? "process cited" : "process"}>
+                      <div class={life.stopped ? "process cited" : life.cited ? "process flagged" : "process"}>
                         <span class="branch">
                           <span class="indent" style={{ width: `${Math.min(depth, deepest) * 16}px` }} />
                           <span class={shut ? "twist" : "twist open"} onClick={() => fold(life.process, !shut)}>

@@ -25,7 +25,6 @@ export async function attach(box: HTMLElement, { connect, onMessage, onLeave, si
     scrollback: 5000,
     minimumContrastRatio: 4.5,
     theme: { background: "#0a0c10", foreground: "#e4e7ec", cursor: "#f5a524", selectionBackground: "#f5a52450" },
-    documentOverride: documentWithoutInlineStyles(signal),
   });
   const fit = new FitAddon();
   terminal.loadAddon(fit);
@@ -68,26 +67,21 @@ export async function attach(box: HTMLElement, { connect, onMessage, onLeave, si
   });
 }
 
-/**
- * xterm.js writes style elements and attributes, which the page's policy forbids.
- * This document gives it elements that set the same styles through the CSSOM.
- */
-function documentWithoutInlineStyles(signal: AbortSignal): Document {
-  const createElement = (tag: string) => {
-    if (tag === "style") {
-      const sheet = new CSSStyleSheet();
-      document.adoptedStyleSheets.push(sheet);
-      signal.addEventListener("abort", () => (document.adoptedStyleSheets = document.adoptedStyleSheets.filter((s) => s !== sheet)));
-      return Object.defineProperty(document.createElement("template"), "textContent", { set: (css: string) => sheet.replaceSync(css) });
-    }
-    const element = document.createElement(tag);
-    element.setAttribute = (name, value) => (name === "style" ? (element.style.cssText = value) : Element.prototype.setAttribute.call(element, name, value));
-    return element;
-  };
-  return new Proxy(document, {
-    get(target, name) {
-      const value: unknown = Reflect.get(target, name);
-      return name === "createElement" ? createElement : typeof value === "function" ? (value.bind(target) as unknown) : value;
-    },
+// xterm.js writes style attributes and elements, which the page's policy forbids.
+// Its documentOverride does not reach them all, so these have it set the same styles through the CSSOM.
+HTMLSpanElement.prototype.setAttribute = function (this: HTMLSpanElement, name, value) {
+  if (name === "style") this.style.cssText = value;
+  else Element.prototype.setAttribute.call(this, name, value);
+};
+
+const createElement = document.createElement.bind(document);
+
+document.createElement = (tag: string, options?: ElementCreationOptions) => {
+  if (tag !== "style") return createElement(tag, options);
+  const sheet = new CSSStyleSheet();
+  document.adoptedStyleSheets.push(sheet);
+  return Object.defineProperties(createElement("template"), {
+    textContent: { set: (css: string) => sheet.replaceSync(css) },
+    remove: { value: () => (document.adoptedStyleSheets = document.adoptedStyleSheets.filter((s) => s !== sheet)) },
   });
-}
+};
