@@ -133,6 +133,6 @@ const credentials = "check the DSN's user and password"
 var remedies = map[int32]string{
 	81:  "run CREATE DATABASE on the server",
 	192: credentials, 193: credentials, 194: credentials, 516: credentials,
-	216: "it is still at work on this host's last statement, and will be asked again",
-	497: "give the user the grants in docs/clickhouse.md",
+	codeBusy: "it is still at work on this host's last statement, and will be asked again",
+	497:      "give the user the grants in docs/clickhouse.md",
 }

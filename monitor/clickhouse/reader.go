@@ -13,8 +13,9 @@ import (
 	"github.com/ClickHouse/clickhouse-go/v2/lib/driver"
 )
 
-// Select runs a statement on a server, in read-only mode and within limits. What
-// it can read is up to the grants of the DSN's user. An error that is the SQL's
+// Select runs a statement on a server, in read-only mode and within limits. The
+// tables that it can read are up to the grants of the DSN's user. With a limit on time, the
+// SQL is taken for a stranger's, and must pass Screen. An error that is the SQL's
 // fault is a *QueryError.
 func Select(ctx context.Context, dsn DSN, r Request, limits Limits) (*Result, error) {
 	result := &Result{Rows: [][]any{}}
@@ -73,8 +74,17 @@ func scan(ctx context.Context, dsn DSN, r Request, limits Limits, visit func([]*
 		return nil, dsn.explain(err)
 	}
 
+	if limits.Time > 0 {
+		err = screenOn(ch.Context(own, ch.WithSettings(settings)), conn, r.SQL)
+	}
+	if mistake, ok := errors.AsType[*QueryError](err); ok {
+		return nil, mistake
+	}
+	var rows driver.Rows
+	if err == nil {
+		rows, err = conn.Query(ch.Context(own, ch.WithSettings(settings), ch.WithParameters(params)), r.SQL)
+	}
 	size, count := 0, 0
-	rows, err := conn.Query(ch.Context(own, ch.WithSettings(settings), ch.WithParameters(params)), r.SQL)
 	var columns []Column
 	if err == nil {
 		columns, err = eachRow(rows, func(types []*dataType, values []any) error {
@@ -101,7 +111,7 @@ func scan(ctx context.Context, dsn DSN, r Request, limits Limits, visit func([]*
 	case refused && exception.Code == codeTimeout && limits.Time > 0:
 		return nil, limits.TooSlow()
 	case refused:
-		return nil, &QueryError{strings.TrimSpace(strings.TrimPrefix(exception.Message, "DB::Exception: "))}
+		return nil, &QueryError{strings.TrimSpace(strings.TrimPrefix(WithoutEcho(exception.Message), "DB::Exception: "))}
 	case strings.Contains(err.Error(), "unsupported column type"):
 		return nil, &QueryError{"a column's type cannot be read from a server (wrap it in toString)"}
 	}

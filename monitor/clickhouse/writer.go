@@ -11,8 +11,15 @@ import (
 	"github.com/ClickHouse/clickhouse-go/v2/lib/driver"
 )
 
-// statementWithin bounds the wait for a server that has gone silent.
-const statementWithin = time.Minute
+const (
+	// statementWithin bounds the wait for a server that has gone silent.
+	statementWithin = time.Minute
+	// busyWithin bounds the wait for an earlier Writer's last statement, which is
+	// often still running when one indexer takes over from another.
+	busyWithin = 3 * time.Second
+	// codeBusy is ClickHouse's QUERY_WITH_SAME_ID_IS_ALREADY_RUNNING.
+	codeBusy = 216
+)
 
 // Writer runs one statement at a time on a server, connecting as needed. It is
 // not safe for concurrent use.
@@ -58,8 +65,12 @@ func (w *Writer) do(ctx context.Context, statement func(context.Context) error) 
 	if w.settings == nil {
 		err = w.learnSettings(ctx)
 	}
-	if err == nil {
+	for began := time.Now(); err == nil; err = ctx.Err() {
 		err = statement(ch.Context(ctx, ch.WithQueryID(w.id), ch.WithSettings(w.settings)))
+		if refusal, ok := errors.AsType[*ch.Exception](err); !ok || refusal.Code != codeBusy || time.Since(began) > busyWithin {
+			break
+		}
+		time.Sleep(100 * time.Millisecond)
 	}
 	if err != nil {
 		w.settings = nil // it may come back upgraded

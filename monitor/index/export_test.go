@@ -60,3 +60,16 @@ func NewFollower(t testing.TB, c Config, before func(what string)) Follower {
 }
 
 func (f Follower) CatchUp() error { return f.f.catchUp(context.Background(), true) }
+
+// Claim leaves what a failure just after claiming a run does.
+func (f Follower) Claim(id string) error {
+	_, err := f.f.store.claim(context.Background(), []string{id}, progress{}, map[string]bool{})
+	return err
+}
+
+// WriteOld writes sealed runs that are so many days old.
+func WriteOld(t *testing.T, runs string, days map[string]int) {
+	for id, age := range days {
+		(&lab{Config{Runs: runs}, t}).old(id, age)
+	}
+}

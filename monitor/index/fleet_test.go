@@ -2,6 +2,7 @@ package index_test
 
 import (
 	"errors"
+	"net"
 	"os"
 	"path/filepath"
 	"strings"
@@ -53,6 +54,7 @@ func TestModernServer(t *testing.T) {
 		}
 	})
 
+	decoy := indextest.Listen(t, func(net.Conn) { t.Error("a query reached the decoy") })
 	t.Run("holds_a_viewer_to_limits", func(t *testing.T) {
 		try := func(user, sql string) error {
 			c := c
@@ -62,13 +64,22 @@ func TestModernServer(t *testing.T) {
 		}
 		for _, user := range []string{"reader", "plain"} {
 			for sql, want := range map[string]string{
-				"SELECT 1 SETTINGS max_memory_usage = 0":                      "readonly",
-				"WITH 1 AS a INSERT INTO events (seq) SELECT a":               "readonly",
-				"SELECT * FROM file('config.xml', LineAsString)":              "",
-				"/* SELECT */ SYSTEM STOP MERGES":                             "read-only",
-				"SELECT throwIf(getSetting('max_execution_time') = 30, 'on')": "on",
+				"SELECT 1 SETTINGS max_memory_usage = 0":                  "cannot change settings",
+				"FROM (SELECT 1 SETTINGS readonly = 0) SELECT *":          "cannot change settings",
+				"SELECT file('/config.xml')":                              "host's files",
+				"SELECT arrayMap({f:Identifier}, ['/config.xml'])":        "cannot be an Identifier",
+				"DESCRIBE url('http://" + decoy + "')":                    "table function url",
+				"SELECT * FROM executable('x', LineAsString, 'a String')": "table function executable",
+				"SELECT (": "Syntax error",
+				"SELECT `fi\\x6ce` /* ' */ ('\\'', '/config.xml')":                          "host's files",
+				"DESCRIBE format(TSV, 'b Int8, a String ALIAS file(''/config.xml'')', '1')": "table function format",
+				"WITH 1 AS a INSERT INTO events (seq) SELECT a":                             "readonly",
+				"SELECT * FROM file('config.xml', LineAsString)":                            "host's files",
+				"/* SELECT */ SYSTEM STOP MERGES":                                           "read-only",
+				"SELECT throwIf(format('{}!', 'a') = 'a!', 'scalar ran')":                   "FUNCTION_THROW_IF",
+				"SELECT throwIf(getSetting('max_execution_time') = 30, 'on')":               "on",
 			} {
-				if mistake, ok := errors.AsType[*index.QueryError](try(user, sql)); !ok || !strings.Contains(mistake.Message, want) {
+				if mistake, ok := errors.AsType[*index.QueryError](try(user, sql)); !ok || !strings.Contains(mistake.Message, want) || strings.Contains(mistake.Message, "formatQuery") {
 					t.Errorf("%s, as %s = %v, want a refusal with %q", sql, user, mistake, want)
 				}
 			}
@@ -76,6 +87,21 @@ func TestModernServer(t *testing.T) {
 		for user, want := range map[string]string{"lax": "readonly = 2", "amberlab": "--read-dsn"} {
 			if err := try(user, "SELECT 1"); err == nil || !strings.Contains(err.Error(), want) {
 				t.Errorf("as %s: %v, want an error with %q", user, err, want)
+			}
+		}
+	})
+
+	// Neither the scalar function file nor executable is here: grants do not refuse them first.
+	t.Run("grants_hold_without_the_text_check", func(t *testing.T) {
+		for _, sql := range []string{
+			"DESCRIBE file('config.xml', LineAsString)", "DESCRIBE url('http://' || '" + decoy + "')", "DESCRIBE remote('" + decoy + "', system.one)",
+			"SELECT * FROM (SELECT * FROM file('config.xml', LineAsString) SETTINGS readonly = 0)",
+			"SELECT * FROM (SELECT * FROM url('http://" + decoy + "', LineAsString) SETTINGS readonly = 0)",
+		} {
+			// The owner's SQL is not screened.
+			_, err := clickhouse.Select(t.Context(), c.ReadDSN, clickhouse.Request{SQL: sql}, clickhouse.OwnerLimits)
+			if err == nil || !strings.Contains(err.Error(), "ACCESS_DENIED") {
+				t.Errorf("%s = %v", sql, err)
 			}
 		}
 	})
@@ -131,5 +157,26 @@ func TestModernServer(t *testing.T) {
 			}
 		}).CatchUp())
 		expect(t, c, "SELECT (SELECT count() FROM events WHERE run_id = 'raced'), count() FROM _progress FINAL WHERE run_id = 'raced'", "25|1")
+	})
+
+	t.Run("two_hosts_fail_after_claiming_one_run", func(t *testing.T) {
+		a, b := host(t), host(t)
+		indextest.WriteRun(t, a.Runs, "claimed", 1, 25)
+		must(t, os.CopyFS(b.Runs, os.DirFS(a.Runs)))
+		first, second := index.NewFollower(t, a, nil), index.NewFollower(t, b, nil)
+		must(t, errors.Join(first.Claim("claimed"), second.Claim("claimed"), first.CatchUp(), second.CatchUp(), first.CatchUp()))
+		expect(t, c, "SELECT (SELECT count() FROM events WHERE run_id = 'claimed'), count() FROM _progress FINAL WHERE run_id = 'claimed'", "25|1")
+	})
+
+	t.Run("retention_takes_only_its_own_hosts_runs", func(t *testing.T) {
+		a, b := host(t), host(t)
+		index.WriteOld(t, a.Runs, map[string]int{"aged-here": 40, "aged-gone": 40, "aged-little": 20})
+		index.WriteOld(t, b.Runs, map[string]int{"aged-elsewhere": 40})
+		must(t, errors.Join(index.NewFollower(t, a, nil).CatchUp(), index.NewFollower(t, b, nil).CatchUp()))
+		must(t, os.RemoveAll(filepath.Join(a.Runs, "aged-gone")))
+		a.RetentionDays = 30
+		for _, table := range []string{"events", "runs"} {
+			expect(t, a, "SELECT DISTINCT run_id FROM "+table+" WHERE run_id LIKE 'aged-%' ORDER BY 1", "aged-elsewhere\naged-little")
+		}
 	})
 }

@@ -2,6 +2,7 @@ package index_test
 
 import (
 	"bytes"
+	"errors"
 	"fmt"
 	"io"
 	"net"
@@ -190,6 +191,20 @@ func TestRealServer(t *testing.T) {
 			expectOnce(t, id, 31, 3)
 		})
 	}
+
+	t.Run("a_writer_waits_for_its_forerunner", func(t *testing.T) {
+		var writers [2]*clickhouse.Writer
+		for i := range writers {
+			var err error
+			writers[i], err = clickhouse.NewWriter(server.DSN, "relay")
+			must(t, err)
+			defer writers[i].Close()
+		}
+		// Whichever comes second meets the other's query id.
+		done := make(chan error)
+		go func() { done <- writers[0].Exec(t.Context(), "SELECT sleep(0.3)") }()
+		must(t, errors.Join(writers[1].Exec(t.Context(), "SELECT sleep(0.3)"), <-done))
+	})
 
 	t.Run("fifty_slow_streams_share_parts", func(t *testing.T) {
 		const streams, rounds = 50, 30

@@ -169,7 +169,13 @@ func TestDeletingTheIndexRebuildsIt(t *testing.T) {
 func TestBrokenIndexIsRebuilt(t *testing.T) {
 	l := newLab(t)
 	l.finished("a", 10)
+	// This is where the tables were before the engine was confined.
+	earlier := filepath.Join(l.Dir, dataName, "metadata")
+	must(t, os.MkdirAll(earlier, 0o700))
 	l.expectOnce(1, 12, 1)
+	if _, err := os.Stat(earlier); err == nil {
+		t.Error("an earlier version's tables still take room")
+	}
 	for _, pattern := range []string{"metadata/default/events.sql", "data/default/events/2*/checksums.txt"} {
 		l.stop()
 		files, _ := filepath.Glob(filepath.Join(l.Dir, dataName, chdb.TablesName, pattern))

@@ -43,6 +43,8 @@ type stored struct {
 	lastEvent, lastFinding uint64 // by Seq
 	// verdicts is this host's row of _verdicts.
 	verdicts string
+	// claimed says that this host has a row in _progress.
+	claimed bool
 }
 
 // held reports whether this host has any row of the run.
@@ -60,7 +62,8 @@ func (s store) load(ctx context.Context) (map[string]*stored, error) {
 		return nil, err
 	}
 	for _, row := range rows {
-		if run := runs.at(row[0]); json.Unmarshal([]byte(row[1]), &run.progress) != nil {
+		run := runs.at(row[0])
+		if run.claimed = true; json.Unmarshal([]byte(row[1]), &run.progress) != nil {
 			run.Removing = true
 		}
 	}
@@ -137,14 +140,24 @@ func (s store) adopt(ctx context.Context, runs runSet) (foreign map[string]bool,
 	foreign = map[string]bool{}
 	for ids := range chunks(slices.Sorted(maps.Keys(runs))) {
 		// The first look only spares a claim that is sure to fail.
-		if ids, err = s.unrivalled(ctx, ids, foreign); err != nil {
-			return nil, err
-		}
-		won, err := s.claim(ctx, ids, progress{}, foreign)
+		free, err := s.unrivalled(ctx, ids, foreign)
 		if err != nil {
 			return nil, err
 		}
-		lost := slices.DeleteFunc(ids, func(id string) bool { return slices.Contains(won, id) })
+		won, err := s.claim(ctx, free, progress{}, foreign)
+		if err != nil {
+			return nil, err
+		}
+		for _, id := range free {
+			runs[id].claimed = true
+		}
+		// A claim from before a failure goes too, or two hosts would each wait for the other.
+		var lost []string
+		for _, id := range ids {
+			if _, taken := foreign[id]; taken && runs[id].claimed {
+				lost, runs[id].claimed = append(lost, id), false
+			}
+		}
 		if err := s.delete(ctx, lost, " AND "+s.ours(), "_progress"); err != nil {
 			return nil, err
 		}

@@ -25,13 +25,13 @@ const (
 // guards are what the indexer holds users' queries to. Tests change them.
 type guards struct {
 	// screen is the check of a query's text.
-	screen func(formatted string) error
+	screen func(formatted string, tableFunctions ...string) error
 	// The engine keeps its own limits only between blocks. Past these it is killed.
 	stopWithin  time.Duration
 	maxResident int64
 }
 
-var usualGuards = guards{screen: screen, stopWithin: 5 * time.Second, maxResident: 5 << 30}
+var usualGuards = guards{screen: clickhouse.Screen, stopWithin: 5 * time.Second, maxResident: 5 << 30}
 
 func (q *userQuery) settings(tag string) []string {
 	spill := q.Limits.Memory / 4
@@ -121,7 +121,7 @@ func (e *engine) admit(conn *chdb.Session, sql string) error {
 		if err == nil {
 			return &QueryError{Message: "the SQL holds no statement"}
 		}
-		return &QueryError{Message: tidy(echoed.ReplaceAllString(err.Error(), " $1"))}
+		return &QueryError{Message: tidy(clickhouse.WithoutEcho(err.Error()))}
 	case class.Statements > 1:
 		return &QueryError{Message: "give one statement at a time"}
 	case !class.ReadOnly:
@@ -178,8 +178,6 @@ var (
 	// The engine wraps an exception anew at each layer that it passes through.
 	prefixes = regexp.MustCompile(`^(Code: \d+\. DB::Exception: )+`)
 	suffixes = regexp.MustCompile(`( \(version [^)]*\)\. \([A-Z_]+\))+$`)
-	// echoed is where an error in admit's own statement quotes that statement.
-	echoed = regexp.MustCompile(`(?s):? In scope SELECT formatQuery\(.*(\([A-Z_]+\))$`)
 )
 
 func tidy(message string) string {

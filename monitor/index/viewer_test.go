@@ -16,7 +16,7 @@ import (
 // TestViewersWithoutTheTextFilter shows that the filter only words the refusals.
 func TestViewersWithoutTheTextFilter(t *testing.T) {
 	e := newEngine(t)
-	e.screen = func(string) error { return nil }
+	e.screen = func(string, ...string) error { return nil }
 	limits := clickhouse.Limits{Time: time.Minute, Memory: 64 << 20, Result: 1 << 20}
 	try := func(sql string) (string, error) {
 		result, err := e.userQuery(t.Context(), &userQuery{SQL: sql, Format: FormatTSV, Limits: limits, Untrusted: true})
