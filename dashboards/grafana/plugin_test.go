@@ -100,7 +100,8 @@ func (p *plugin) save(tb testing.TB, s settings) source {
 	return source{p, &pluginv2.PluginContext{
 		OrgId: 1, PluginId: datasource.PluginID,
 		DataSourceInstanceSettings: &pluginv2.DataSourceInstanceSettings{
-			Id: p.saved, Uid: "amberlab", JsonData: encoded, DecryptedSecureJsonData: s.SecureJSONData,
+			Id:  p.saved, //nolint:staticcheck // Grafana still sends it, and the SDK tells instances apart by it
+			Uid: "amberlab", JsonData: encoded, DecryptedSecureJsonData: s.SecureJSONData,
 		},
 	}}
 }

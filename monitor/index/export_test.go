@@ -49,7 +49,7 @@ func NewFollower(t testing.TB, c Config, before func(what string)) Follower {
 	if err != nil {
 		t.Fatal(err)
 	}
-	t.Cleanup(func() { _ = closer() })
+	t.Cleanup(func() { _ = closer.Close() })
 	if before != nil {
 		s.db = tapped{s.db, func(what string, _ int, do func() error) error {
 			before(what)

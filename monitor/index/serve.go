@@ -73,7 +73,7 @@ func serve(ctx context.Context, c Config) error {
 	if err != nil {
 		return err
 	}
-	defer closer()
+	defer closer.Close()
 	listener, err := listen(folder)
 	if err != nil {
 		return err

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"os"
 	"path/filepath"
 	"time"
@@ -68,7 +69,7 @@ func Exec(ctx context.Context, c Config, statements ...string) error {
 		if err != nil {
 			return err
 		}
-		defer closer()
+		defer closer.Close()
 		if err := migrate(ctx, s.db, migrations); err != nil {
 			return err
 		}
@@ -110,16 +111,16 @@ func Stop(ctx context.Context, c Config) error {
 }
 
 // openStore does not reach for a server yet, so that an indexer can start in an outage.
-func (c Config) openStore(ctx context.Context, folder *os.File) (s store, closer func() error, err error) {
+func (c Config) openStore(ctx context.Context, folder *os.File) (s store, closer io.Closer, err error) {
 	if s.host, err = c.host(); err != nil {
 		return s, nil, err
 	}
 	if s.shared = c.DSN != ""; s.shared {
 		writer, err := clickhouse.NewWriter(c.DSN, s.host.ID)
 		s.db = writer
-		return s, writer.Close, err
+		return s, writer, err
 	}
 	e, err := openEngine(ctx, c.Engine, folder)
 	s.db = e
-	return s, e.Close, err
+	return s, e, err
 }

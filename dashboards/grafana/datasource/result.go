@@ -20,7 +20,7 @@ var wrapper = regexp.MustCompile(`^(?:LowCardinality\(|Nullable\(|SimpleAggregat
 func fieldType(c clickhouse.Column) data.FieldType {
 	m := wrapper.FindStringSubmatch(c.Type)
 	if m == nil {
-		return data.FieldTypeNullableJSON
+		return data.FieldTypeJSON
 	}
 	t := data.FieldTypeJSON
 	switch m[1] {
