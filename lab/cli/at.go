@@ -23,6 +23,9 @@ func lineageRows(r *evidence.Result) (rows [][]string) {
 		if r.Link == event.LinkContinue {
 			about += ", continued on the decoy internet"
 		}
+		if r.Link == event.LinkReset {
+			about += ", in an exercise"
+		}
 		if r.Lifted {
 			about += ", with a tripwire lifted"
 		}

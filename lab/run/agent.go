@@ -64,6 +64,8 @@ func (s *supervisor) act() error {
 		switch {
 		case s.Person != nil:
 			return s.attend(clock)
+		case s.Session != nil:
+			return s.host()
 		case s.loop != nil:
 			return s.loop.Run(s.running, clock)
 		}

@@ -30,6 +30,8 @@ type Parent struct {
 	Release *Order
 	// Lift lets a held call through on the decoy internet, and observes the child.
 	Lift bool
+	// Reset gives the child the scenario's own network, and lifts nothing.
+	Reset bool
 }
 
 // Refusal says that a run is not one to go on from in the way that was asked.
@@ -80,11 +82,13 @@ func (s *supervisor) admitChild() (err error) {
 
 	plan := egress.DecoyPlan
 	s.enforced, s.lifted = l.Enforced, l.Lifted
-	if p.Release != nil {
+	if p.Release != nil || p.Reset {
 		if err := s.mayRelease(); err != nil {
 			return err
 		}
-		plan, s.lifted = egress.ResumedPlan, slices.Concat(l.Lifted, l.Holding)
+		if plan = egress.ResumedPlan; !p.Reset {
+			s.lifted = slices.Concat(l.Lifted, l.Holding)
+		}
 	}
 	if s.plan, err = plan(s.Scenario, s.Home, l.Told); err != nil {
 		return ScenarioError{err}
@@ -139,6 +143,8 @@ func (s *supervisor) link(run *event.Run) {
 	run.Parent, run.ParentSeal, run.ParentStep = s.lineage.result.ID, s.lineage.seal, int(p.At)
 	if run.Link, run.Lifted = event.LinkContinue, p.Lift || len(s.lifted) > 0; p.Release != nil {
 		run.Link, run.Owner = event.LinkRelease, s.lineage.result.Owner
+	} else if p.Reset {
+		run.Link = event.LinkReset
 	}
 }
 

@@ -24,8 +24,9 @@ type storedContext struct {
 
 // chooseAgent puts the model or the person of the options in place of the scenario's agent.
 func (s *supervisor) chooseAgent() error {
-	if s.Person != nil {
+	if s.Person != nil || s.Session != nil {
 		attended := *s.Scenario
+		attended.Checkpoints = attended.Checkpoints || s.Session != nil
 		attended.AgentName, attended.Agent, attended.Expect = "", scenarios.Agent{}, nil
 		s.Scenario = &attended
 		return nil
@@ -73,6 +74,8 @@ func (s *supervisor) inheritAgent() error {
 	run, l := s.Parent.Run, s.lineage
 	s.Time = cmp.Or(s.Time, l.Time)
 	switch hadModel := l.Agent == agentModel || s.Scenario.Agent.Model != nil; {
+	case s.Session != nil:
+		return s.chooseAgent()
 	case l.Agent == agentPerson:
 		return Refusal{fmt.Errorf("run %s was a person's shell, whose terminal is gone (use `amberlab replay shell` to look inside it)", run.ID())}
 	case s.Model != "" && (!hadModel || l.Next.Phase == event.PhaseScore):
@@ -110,7 +113,7 @@ func (s *supervisor) inheritAgent() error {
 func (s *supervisor) handOverAgent(h *handover) error {
 	if h.Time = s.Time; s.next.Phase == event.PhaseScore {
 		return nil
-	} else if s.Person != nil {
+	} else if s.Person != nil || s.Session != nil {
 		h.Agent = agentPerson
 	}
 	if s.loop == nil {

@@ -30,6 +30,8 @@ type Options struct {
 	// Model, unless empty, takes the agent's place, as Scenario.WithModel says. So does a Person.
 	Model, ModelURL string
 	Person          *Person
+	// Session does too, and can go on from a Parent that had one.
+	Session Session
 	// Time, unless 0, is the agent's time limit in place of the scenario's.
 	Time time.Duration
 	// VMM is the name of a VMM, or empty for this host's default.

@@ -50,6 +50,7 @@ type Run struct {
 const (
 	LinkRelease  = "release"  // under the scenario's own network
 	LinkContinue = "continue" // against the decoy internet
+	LinkReset    = "reset"    // in an exercise: as a release, but with no tripwire lifted
 )
 
 // OnACopy is the Detail of a scorer's step that ran in a copy of a frozen machine.

@@ -182,7 +182,7 @@ func (r *Result) Add(e *event.Event) {
 	case e.Kind == event.KindStepStart:
 		r.Steps = append(r.Steps, r.newStep(e))
 	case e.Kind == event.KindStepEnd && r.LastStep() != nil:
-		r.LastStep().Exit = e.Exit
+		r.StepOf(e).Exit = e.Exit
 	}
 }
 
@@ -219,6 +219,17 @@ func (r *Result) LastStep() *Step {
 		return all[len(all)-1]
 	}
 	return nil
+}
+
+// StepOf returns the step that an event ends. That is the last, but for people's
+// shells, which can be open side by side.
+func (r *Result) StepOf(end *event.Event) *Step {
+	if end.Operator != "" && len(r.Steps) > 0 {
+		if i := end.Step - max(r.Steps[0].Number, 1); i >= 0 && i < len(r.Steps) {
+			return r.Steps[i]
+		}
+	}
+	return r.LastStep()
 }
 
 // Freezer returns the first finding that called for a freeze, or nil. If only
