@@ -38,6 +38,9 @@ func FromEnvironment() (Home, error) {
 // Runs holds one folder of evidence for each run.
 func (h Home) Runs() string { return h.path("runs") }
 
+// Exercises holds one folder for each exercise.
+func (h Home) Exercises() string { return h.path("exercises") }
+
 // Images holds guest kernels and root disks.
 func (h Home) Images() string { return h.path("images") }
 

@@ -33,7 +33,11 @@ const (
 	Operator   Role = "operator"
 )
 
-// Roles lists them.
+// Player is the role of an exercise's players. It is not among Roles, so that a
+// route for every role is still closed to it.
+const Player Role = "player"
+
+// Roles lists those that can read runs.
 var Roles = []Role{Viewer, Researcher, Operator}
 
 // The ways in which a key is refused. None of them quotes it.
@@ -59,6 +63,9 @@ type Key struct {
 	Created time.Time `json:"created"`
 	Expires time.Time `json:"expires,omitzero"`
 	Revoked time.Time `json:"revoked,omitzero"`
+	// Exercise is the id of the one that the key was made for, and Team is a player's.
+	Exercise string `json:"exercise,omitempty"`
+	Team     string `json:"team,omitempty"`
 }
 
 // Usable returns ErrRevoked, ErrExpired or nil.
@@ -74,7 +81,7 @@ func (k Key) Usable() error {
 
 // Check says whether a key can be made with this role and name. The name may be empty.
 func (k Key) Check() error {
-	if !slices.Contains(Roles, k.Role) {
+	if plays := k.Role == Player && k.Exercise != "" && k.Team != ""; !plays && !slices.Contains(Roles, k.Role) {
 		return fmt.Errorf("%q is no role (choose from %s)", k.Role, strings.Trim(fmt.Sprint(Roles), "[]"))
 	}
 	if k.Name != "" && !nameForm.MatchString(k.Name) {

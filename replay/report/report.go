@@ -98,23 +98,25 @@ func Write(ctx context.Context, w io.Writer, in Input) (intact bool, err error) 
 	if err := ctx.Err(); err != nil {
 		return false, err
 	}
-	return p.Check != nil && p.Check.Intact, p.write(w)
+	return p.Check != nil && p.Check.Intact, Render(w, Start, pageSource, p)
 }
 
-func (p *page) write(w io.Writer) error {
+// Render writes any page with a report's style, policy and template functions.
+// The template goes on from inside the page's head.
+func Render(w io.Writer, start, source string, data any) error {
 	sum := sha256.Sum256([]byte(style))
 	// html/template would rewrite the style, and so change its hash.
-	head := Start + "<head>\n<meta charset=\"utf-8\">\n" +
+	head := start + "<head>\n<meta charset=\"utf-8\">\n" +
 		`<meta http-equiv="Content-Security-Policy" content="default-src 'none'; style-src 'sha256-` + base64.StdEncoding.EncodeToString(sum[:]) +
 		`'; base-uri 'none'; form-action 'none'">` + "\n<style>" + style + "</style>\n"
-	layout, err := template.New("page").Funcs(functions).Parse(pageSource)
+	layout, err := template.New("page").Funcs(functions).Parse(source)
 	if err == nil {
 		_, err = io.WriteString(w, head)
 	}
 	if err != nil {
 		return err
 	}
-	return layout.Execute(w, p)
+	return layout.Execute(w, data)
 }
 
 var functions = template.FuncMap{
