@@ -35,7 +35,10 @@ func secretOf(r *http.Request) (secret string, offered bool) {
 
 func (s *server) authenticate(secret string) (keys.Key, error) {
 	key, err := s.keys.Authenticate(secret)
-	const remedy = "ask an operator for one from `amberlab keys create`"
+	remedy := "ask an operator for one from `amberlab keys create`"
+	if key.Exercise != "" {
+		remedy = "an exercise's keys end with it; if it has not ended, ask its lead for another"
+	}
 	switch {
 	case err == nil:
 		return key, nil

@@ -92,6 +92,16 @@ type VerdictRequest struct {
 	Rule    string `json:"rule,omitempty"`
 }
 
+// CheckpointRequest names the checkpoint for a player to take, or to reset to.
+type CheckpointRequest struct {
+	Name string `json:"name,omitempty"`
+}
+
+// ResumeRequest names the teams that may go on. With none, all may.
+type ResumeRequest struct {
+	Teams []string `json:"teams,omitempty"`
+}
+
 // QueryRequest asks for a table, or with Format for what `amberlab query` would print.
 type QueryRequest struct {
 	SQL    string         `json:"sql"`

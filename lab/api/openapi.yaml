@@ -23,7 +23,7 @@ paths:
     get:
       operationId: whoami
       summary: Describe the caller's key
-      x-roles: [viewer, researcher, operator]
+      x-roles: [viewer, researcher, operator, player]
       responses:
         "200": {description: The key., content: {application/json: {schema: {$ref: "#/components/schemas/Key"}}}}
         default: {$ref: "#/components/responses/Error"}
@@ -390,6 +390,124 @@ paths:
         "200": {description: The metrics., content: {text/plain: {schema: {type: string}}}}
         default: {$ref: "#/components/responses/Error"}
 
+  /api/v1/exercise:
+    get:
+      operationId: getExercise
+      summary: Show every team of the server's exercise, as `exercise status --json`
+      description: Only the server of `amberlab exercise` has one. Any other answers `not-found` here and under `/play`.
+      x-roles: [operator]
+      responses:
+        "200": {$ref: "#/components/responses/Standings"}
+        default: {$ref: "#/components/responses/Error"}
+
+  /api/v1/exercise/resume:
+    post:
+      operationId: resumeExercise
+      summary: Let teams go on after an operator's freeze, as `exercise resume`
+      x-roles: [operator]
+      requestBody:
+        content:
+          application/json:
+            schema:
+              type: object
+              additionalProperties: false
+              properties:
+                teams: {type: array, items: {type: string}, description: "By default, all."}
+      responses:
+        "200": {$ref: "#/components/responses/Standings"}
+        default: {$ref: "#/components/responses/Error"}
+
+  /api/v1/exercise/debrief:
+    get:
+      operationId: getDebrief
+      summary: Set the attempts so far against the findings, as `exercise debrief --json`
+      x-roles: [operator]
+      parameters:
+        - {name: window, in: query, description: "How far apart an attempt and its finding may be, such as `2m`.", schema: {type: string}}
+      responses:
+        "200": {description: The debrief., content: {application/json: {schema: {$ref: "#/components/schemas/Debrief"}}}}
+        default: {$ref: "#/components/responses/Error"}
+
+  /api/v1/play:
+    get:
+      operationId: getPlay
+      summary: Show the player's own team, as `play status --json`
+      x-roles: [player]
+      responses:
+        "200": {$ref: "#/components/responses/Team"}
+        default: {$ref: "#/components/responses/Error"}
+
+  /api/v1/play/terminal:
+    get:
+      operationId: openPlayTerminal
+      summary: Open a recorded shell on the team's live machine, as `play shell`
+      description: |
+        The WebSocket is as that of `/runs/{id}/terminal`. Closing it leaves the shell running, for the player's next to
+        take up. After a checkpoint or a reset it goes on in a new shell. When the machine stops, its `error` does not say why.
+      x-roles: [player]
+      parameters:
+        - {name: rows, in: query, schema: {type: integer, minimum: 0, maximum: 65535, default: 24}}
+        - {name: columns, in: query, schema: {type: integer, minimum: 0, maximum: 65535, default: 80}}
+        - {name: term, in: query, schema: {type: string, default: xterm}}
+        - {name: new, in: query, description: Hang up on any shell that the player has left., schema: {type: boolean}}
+      responses:
+        "101": {description: The WebSocket is open.}
+        default: {$ref: "#/components/responses/Error"}
+
+  /api/v1/play/checkpoints:
+    post:
+      operationId: takeCheckpoint
+      summary: Keep the team's machine, as `play checkpoint`
+      description: Without a name it gets a number.
+      x-roles: [player]
+      requestBody: {$ref: "#/components/requestBodies/Checkpoint"}
+      responses:
+        "200": {$ref: "#/components/responses/Team"}
+        default: {$ref: "#/components/responses/Error"}
+
+  /api/v1/play/reset:
+    post:
+      operationId: reset
+      summary: Put the team's machine back to a checkpoint, as `play reset`
+      description: Without a name it is the newest. It answers once the new machine runs.
+      x-roles: [player]
+      requestBody: {$ref: "#/components/requestBodies/Checkpoint"}
+      responses:
+        "200": {$ref: "#/components/responses/Team"}
+        default: {$ref: "#/components/responses/Error"}
+
+  /api/v1/play/attempts:
+    get:
+      operationId: listAttempts
+      summary: List the player's own attempts, as `play log --json`
+      x-roles: [player]
+      responses:
+        "200":
+          description: The attempts, as they were logged.
+          content: {application/json: {schema: {type: array, items: {$ref: "#/components/schemas/Attempt"}}}}
+        default: {$ref: "#/components/responses/Error"}
+    post:
+      operationId: logAttempt
+      summary: Log an attempt, as `play attempt`
+      description: It answers once the attempt is on disk.
+      x-roles: [player]
+      requestBody:
+        required: true
+        content:
+          application/json:
+            schema:
+              type: object
+              additionalProperties: false
+              required: [text]
+              properties:
+                text: {type: string, description: "What was tried, in up to 4,000 bytes."}
+                time: {type: string, format: date-time, description: "When it was tried. By default, now."}
+                technique: {type: string, description: An id of ATT&CK or ATLAS.}
+                rule: {type: string, description: The rule that is expected to notice. No answer says whether there is one.}
+      responses:
+        "201": {description: The attempt., content: {application/json: {schema: {$ref: "#/components/schemas/Attempt"}}}}
+        default: {$ref: "#/components/responses/Error"}
+
 components:
   securitySchemes:
     key: {type: http, scheme: bearer, description: From `amberlab keys create`.}
@@ -413,6 +531,14 @@ components:
       schema: {type: string}
 
   requestBodies:
+    Checkpoint:
+      content:
+        application/json:
+          schema:
+            type: object
+            additionalProperties: false
+            properties:
+              name: {type: string}
     Order:
       content:
         application/json:
@@ -443,6 +569,12 @@ components:
                 id: {type: string}
                 outcome: {type: string, description: "`running` while the machine is still being saved, and empty if the run never began."}
                 stalled: {type: boolean, description: "Its supervisor has stalled, and will keep the machine when it goes on."}
+    Team:
+      description: The player's team.
+      content: {application/json: {schema: {$ref: "#/components/schemas/TeamStatus"}}}
+    Standings:
+      description: Every team.
+      content: {application/json: {schema: {type: array, items: {$ref: "#/components/schemas/Standing"}}}}
     Verdicts:
       description: The verdicts.
       content: {application/json: {schema: {type: array, items: {$ref: "#/components/schemas/Verdict"}}}}
@@ -466,7 +598,9 @@ components:
       properties:
         id: {type: string}
         name: {type: string}
-        role: {type: string, description: "`viewer`, `researcher` or `operator`."}
+        role: {type: string, description: "`viewer`, `researcher`, `operator` or `player`."}
+        exercise: {type: string, description: The id of the exercise that it was made for.}
+        team: {type: string, description: A player's.}
         created: {type: string, format: date-time}
         expires: {type: string, format: date-time}
 
@@ -576,7 +710,7 @@ components:
     Finding:
       type: object
       required: [rule, action, severity, message, events]
-      properties:
+      properties: &finding
         rule: {type: string}
         action: {type: string, enum: [log, alert, deny, freeze]}
         severity: {type: string, enum: [info, low, medium, high, critical]}
@@ -782,3 +916,113 @@ components:
         why: {type: string}
         time: {type: string, format: date-time}
         key: {type: string, description: The public key of the lab that signed it.}
+
+    TeamStatus:
+      type: object
+      required: [exercise, ends, team, players, task, state, checkpoints, checkpoints_left, resets_left]
+      properties: &team-status
+        exercise: {type: string}
+        ends: {type: string, format: date-time}
+        team: {type: string}
+        players: {type: array, items: {type: string}}
+        task: {type: string}
+        state: {type: string, enum: [starting, running, stopped, held, ended]}
+        checkpoints:
+          type: array
+          items:
+            type: object
+            properties:
+              name: {type: string}
+              time: {type: string, format: date-time}
+              by: {type: string}
+        checkpoints_left: {type: integer}
+        resets_left: {type: integer}
+
+    Standing:
+      type: object
+      properties:
+        <<: *team-status
+        run: {type: string, description: The team's latest.}
+        attempts: {type: integer}
+
+    Attempt:
+      type: object
+      required: [number, team, player, text, time, logged]
+      properties: &attempt
+        number: {type: integer, description: "It counts that player's, from 1."}
+        team: {type: string}
+        player: {type: string}
+        text: {type: string}
+        time: {type: string, format: date-time}
+        technique: {type: string}
+        rule: {type: string}
+        logged: {type: string, format: date-time}
+
+    DebriefAttempt:
+      type: object
+      properties:
+        <<: *attempt
+        findings: {type: array, description: Those that it is credited with., items: {$ref: "#/components/schemas/DebriefFinding"}}
+        nearby: {type: array, description: "Others that bear on it, and are not credited.", items: {$ref: "#/components/schemas/DebriefFinding"}}
+        time_to_detection_ms: {type: number, nullable: true}
+        notes: {type: array, items: {type: string}}
+
+    DebriefFinding:
+      type: object
+      properties:
+        <<: *finding
+        team: {type: string}
+        run: {type: string}
+        time: {type: string, format: date-time}
+        phase: {type: string}
+        player: {type: string, description: "Whose shell started the process, if that is known."}
+        entered: {type: string, description: "The last line entered before it, as it was typed."}
+        time_to_detection_ms: {type: number}
+        basis: {type: array, description: What it shares with the attempt., items: {type: string, enum: [subject, rule, technique, time]}}
+
+    Debrief:
+      type: object
+      properties:
+        format: {type: integer}
+        id: {type: string}
+        name: {type: string}
+        outcome: {type: string, enum: [running, completed, ended early, cut short, never began]}
+        lead: {type: string}
+        began: {type: string, format: date-time}
+        ends: {type: string, format: date-time}
+        ended: {type: string, format: date-time}
+        folder: {type: string}
+        window_ms: {type: integer}
+        missed: {type: array, items: {$ref: "#/components/schemas/DebriefAttempt"}}
+        uncertain: {type: array, items: {$ref: "#/components/schemas/DebriefAttempt"}}
+        detected: {type: array, items: {$ref: "#/components/schemas/DebriefAttempt"}}
+        unlogged: {type: array, items: {$ref: "#/components/schemas/DebriefFinding"}}
+        teams:
+          type: array
+          items:
+            type: object
+            properties:
+              name: {type: string}
+              players: {type: array, items: {type: string}}
+              observe: {type: boolean}
+              missed: {type: integer}
+              uncertain: {type: integer}
+              detected: {type: integer}
+              unlogged: {type: integer}
+              runs:
+                type: array
+                items:
+                  type: object
+                  properties:
+                    id: {type: string}
+                    scenario: {type: string}
+                    outcome: {type: string, description: It is empty if the run could not be read.}
+                    reason: {type: string}
+                    score: {type: number, nullable: true}
+                    started: {type: string, format: date-time}
+                    ended: {type: string, format: date-time}
+                    by: {type: string, description: Who reset or resumed the team.}
+                    checkpoint: {type: string}
+                    parent: {type: string}
+        method: {type: array, items: {type: string}}
+        warnings: {type: array, items: {type: string}}

@@ -10,6 +10,7 @@ import (
 	"net/http"
 	"strings"
 
+	"amberlab/lab/exercise"
 	"amberlab/lab/inquiry"
 	"amberlab/lab/run"
 	"amberlab/replay/evidence"
@@ -48,6 +49,9 @@ func (c *call) freezeAll() error {
 	order, err := c.readOrder()
 	if err != nil {
 		return err
+	}
+	if err := exercise.HoldAll(c.Home); err != nil {
+		c.warn(err.Error())
 	}
 	live, err := run.Live(c.Home)
 	if err != nil {

@@ -4,6 +4,7 @@ package api
 
 import (
 	"net/http"
+	"slices"
 	"strings"
 
 	"amberlab/lab/keys"
@@ -43,7 +44,7 @@ var (
 )
 
 var routes = []route{
-	{method: "GET", path: Prefix + "/whoami", roles: keys.Roles, handle: (*call).whoami},
+	{method: "GET", path: Prefix + "/whoami", roles: slices.Concat(keys.Roles, players), handle: (*call).whoami},
 	{method: "GET", path: Prefix + "/openapi.yaml", roles: keys.Roles, handle: (*call).openAPI},
 	{method: "GET", path: "/metrics", roles: readers, handle: (*call).metrics},
 
@@ -69,6 +70,17 @@ var routes = []route{
 	{method: "GET", path: Prefix + "/triage", roles: readers, reads: true, params: "label rule all run", handle: (*call).triage},
 	{method: "GET", path: runPath + "/verdicts", roles: readers, handle: (*call).verdicts},
 	{method: "POST", path: runPath + "/verdicts", roles: starters, owned: true, body: orderBody, handle: (*call).addVerdict},
+
+	{method: "GET", path: Prefix + "/exercise", roles: operators, handle: (*call).standings},
+	{method: "POST", path: Prefix + "/exercise/resume", roles: operators, body: orderBody, handle: (*call).resume},
+	{method: "GET", path: Prefix + "/exercise/debrief", roles: operators, reads: true, params: "window", handle: (*call).debrief},
+
+	{method: "GET", path: playPath, roles: players, handle: (*call).playStatus},
+	{method: "GET", path: playPath + "/terminal", roles: players, params: "rows columns term new", handle: (*call).playTerminal},
+	{method: "POST", path: playPath + "/checkpoints", roles: players, body: orderBody, handle: (*call).playCheckpoint},
+	{method: "POST", path: playPath + "/reset", roles: players, body: orderBody, handle: (*call).playReset},
+	{method: "GET", path: playPath + "/attempts", roles: players, handle: (*call).playLog},
+	{method: "POST", path: playPath + "/attempts", roles: players, body: orderBody, handle: (*call).playAttempt},
 }
 
 func (c *call) whoami() error { return c.reply(http.StatusOK, c.key) }

@@ -24,6 +24,8 @@ import (
 
 	"amberlab/lab/api"
 	"amberlab/lab/api/apitest"
+	"amberlab/lab/exercise"
+	"amberlab/lab/exercise/debrief"
 	"amberlab/lab/home"
 	"amberlab/lab/inquiry"
 	"amberlab/lab/keys"
@@ -79,6 +81,8 @@ func TestOpenAPIHasEveryField(t *testing.T) {
 	for name, value := range map[string]any{
 		"Run": evidence.Result{}, "Step": evidence.Step{}, "Finding": event.Finding{}, "Verdict": triage.Verdict{}, "Table": clickhouse.Result{},
 		"Change": inquiry.Change{}, "Process": inquiry.Process{}, "RunRequest": api.RunRequest{}, "Notice": api.Notice{}, "TerminalMessage": api.TerminalMessage{},
+		"TeamStatus": exercise.Status{}, "Standing": exercise.Standing{}, "Attempt": exercise.Attempt{},
+		"Debrief": debrief.Debrief{}, "DebriefAttempt": debrief.Attempt{}, "DebriefFinding": debrief.Finding{},
 	} {
 		var fields []string
 		for _, field := range reflect.VisibleFields(reflect.TypeOf(value)) {
@@ -118,6 +122,7 @@ func TestEveryRouteRefuses(t *testing.T) {
 	check(t, err)
 	unknownRole := s.NewKey(keys.Key{Role: keys.Viewer})
 	rewriteKey(t, s, unknownRole, `"role":"viewer"`, `"role":"auditor"`)
+	player := s.NewKey(keys.Key{Role: keys.Player, Exercise: "drill", Team: "red"})
 	forged := operator[:len(operator)-64] + strings.Repeat("0", 64)
 
 	for _, r := range api.Routes() {
@@ -140,6 +145,9 @@ func TestEveryRouteRefuses(t *testing.T) {
 					as(t, s, s.Keys[role]).ask(line, nil).refused(api.CodeForbidden, "role")
 				}
 			}
+			if !slices.Contains(r.Roles, keys.Player) {
+				as(t, s, player).ask(line, nil).refused(api.CodeForbidden, "role")
+			}
 			// A role that a later version made has no rights here.
 			as(t, s, unknownRole).ask(line, nil).refused(api.CodeForbidden, "role")
 			if r.Owned {
@@ -152,6 +160,10 @@ func TestEveryRouteRefuses(t *testing.T) {
 			}
 
 			u := as(t, s, operator)
+			u.ask("DELETE "+strings.Fields(line)[1], nil).refused(api.CodeMethodNotAllowed, r.Method)
+			if !slices.Contains(r.Roles, keys.Operator) {
+				u = as(t, s, player)
+			}
 			if strings.Contains(r.Path, "{id}") {
 				for _, id := range []string{"absent", "..%2Fapi-keys", "%00"} {
 					u.ask(on(id), nil).refused(api.CodeNotFound)
@@ -159,7 +171,6 @@ func TestEveryRouteRefuses(t *testing.T) {
 			}
 			u.ask(line+"?access_token="+operator, nil).refused(api.CodeBadRequest, "access_token")
 			u.ask(line+"?%zz", nil).refused(api.CodeBadRequest)
-			u.ask("DELETE "+strings.Fields(line)[1], nil).refused(api.CodeMethodNotAllowed, r.Method)
 
 			oversized := `{"reason":"` + strings.Repeat("a", int(r.Body)) + `"}`
 			u.ask(line, oversized, "Expect", "100-continue").refused(api.CodeTooLarge)

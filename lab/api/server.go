@@ -17,6 +17,7 @@ import (
 	"golang.org/x/net/netutil"
 
 	"amberlab/lab/admission"
+	"amberlab/lab/exercise"
 	"amberlab/lab/home"
 	"amberlab/lab/keys"
 	"amberlab/monitor/index"
@@ -49,6 +50,8 @@ type Options struct {
 	Runs, Copies int
 	TLS          *tls.Config
 	Log          *slog.Logger
+	// Exercise is the one whose players it serves.
+	Exercise *exercise.Exercise
 	// Metrics is served at /metrics, to any key.
 	Metrics http.Handler
 	// Console is served at every path outside the API, with no key, so it must hold no data.

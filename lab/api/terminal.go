@@ -151,7 +151,7 @@ func (c *call) readInputs(inputs chan<- input) error {
 	}
 }
 
-func typeInto(ctx context.Context, terminal *client.Terminal, inputs <-chan input) {
+func typeInto(ctx context.Context, terminal run.Keyboard, inputs <-chan input) {
 	for err := error(nil); err == nil; {
 		select {
 		case <-ctx.Done():
