@@ -126,6 +126,7 @@ func (a *app) root() *cobra.Command {
 		},
 	}
 	root.AddCommand(a.hostCommands()...)
+	root.AddCommand(a.exerciseCommand(), a.playCommand())
 	root.AddCommand(a.runsCommand(), a.showCommand(), a.scenariosCommand(), a.rulesCommand(), a.replayCommand())
 	root.AddCommand(a.triageCommand(), a.reportCommand(), a.verifyCommand(), a.exportCommand(), a.keyCommand(), a.alertsCommand(), a.whoamiCommand())
 	a.bundles.addFlag(root)

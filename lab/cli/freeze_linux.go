@@ -10,6 +10,7 @@ import (
 	"strings"
 	"unicode/utf8"
 
+	"amberlab/lab/exercise"
 	"amberlab/lab/host"
 	"amberlab/lab/inquiry"
 	"amberlab/lab/run"
@@ -37,6 +38,11 @@ func (a *app) freezeHere(ctx context.Context, names []string, reason string) ([]
 	}
 	if err := host.NeedRoot("freezing a run"); err != nil {
 		return nil, err
+	}
+	if len(names) == 0 {
+		if err := exercise.HoldAll(a.home); err != nil {
+			a.warnAll(err.Error())
+		}
 	}
 	live, err := run.Live(a.home)
 	if err != nil {

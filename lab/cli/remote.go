@@ -22,6 +22,8 @@ var (
 	servedCommands = []string{
 		"whoami", "run", "runs", "show", "freeze", "release", "query", "verify", "triage", "triage verdict",
 		"replay timeline", "replay ps", "replay diff", "replay shell",
+		"exercise status", "exercise resume", "exercise debrief",
+		"play status", "play shell", "play attempt", "play log", "play checkpoint", "play reset",
 	}
 	// homelessCommands, with all beneath them, need no lab, or make one. Those that can
 	// read a run's folder or bundle are refused by listRuns if they are given a run's name.

@@ -39,7 +39,7 @@ func (a *app) reportCommand() *cobra.Command {
 			} else if output == "" && isTerminal(a.stdout) {
 				output = folder.ID() + ".html"
 			}
-			if err := errors.Join(keepOut(folder, output), mayReplace(output)); err != nil {
+			if err := errors.Join(keepOut(folder, output), mayReplace(output, report.Start)); err != nil {
 				return err
 			}
 			return a.writeReport(c.Context(), report.Input{Run: folder, At: *at}, *fresh, output)
@@ -50,8 +50,8 @@ func (a *app) reportCommand() *cobra.Command {
 	return c
 }
 
-// mayReplace lets a report take the place only of an earlier one.
-func mayReplace(path string) error {
+// mayReplace lets a report take the place only of an earlier one, which has the same start.
+func mayReplace(path, start string) error {
 	if info, err := os.Stat(path); err != nil || !info.Mode().IsRegular() || info.Size() == 0 {
 		return nil
 	}
@@ -60,7 +60,7 @@ func mayReplace(path string) error {
 		return err
 	}
 	defer file.Close()
-	if start, _ := io.ReadAll(io.LimitReader(file, int64(len(report.Start)))); string(start) != report.Start {
+	if found, _ := io.ReadAll(io.LimitReader(file, int64(len(start)))); string(found) != start {
 		return badInputf("write the report: %s exists, and is no report (name another file)", path)
 	}
 	return nil

@@ -43,6 +43,11 @@ func (a *app) serveCommand() *cobra.Command {
 		Args:    cobra.NoArgs,
 		RunE:    func(c *cobra.Command, _ []string) error { return a.serve(c.Context(), &f) },
 	}
+	f.addTo(c)
+	return c
+}
+
+func (f *serveFlags) addTo(c *cobra.Command) {
 	flags := c.Flags()
 	flags.StringVar(&f.listen, "listen", defaultAddress, "listen at this `ADDRESS`")
 	flags.StringVar(&f.certificate, "tls-cert", "", "serve TLS, with the PEM certificates in this `FILE`")
@@ -52,37 +57,47 @@ func (a *app) serveCommand() *cobra.Command {
 	addAlertsFlag(c, &f.alerts)
 	flags.IntVar(&f.runs, "max-runs", api.DefaultRuns, "refuse to have more than this `NUMBER` of runs at once")
 	flags.IntVar(&f.copies, "max-copies", api.DefaultCopies, "the same `NUMBER` for the machines of terminals and examinations")
-	return c
 }
 
-func (a *app) serve(ctx context.Context, f *serveFlags) error {
-	o, err := a.serverOptions(f)
-	if err != nil {
-		return err
+// listen readies the home and takes the address, once all the flags are known to be good.
+func (a *app) listen(ctx context.Context, f *serveFlags, purpose string) (o api.Options, _ net.Listener, err error) {
+	if o, err = a.serverOptions(f); err != nil {
+		return o, nil, err
 	}
 	address, err := net.ResolveTCPAddr("tcp", f.listen)
 	if err != nil {
-		return badInputf("--listen: %w (give an address such as %s)", err, defaultAddress)
+		return o, nil, badInputf("--listen: %w (give an address such as %s)", err, defaultAddress)
 	} else if !address.IP.IsLoopback() && o.TLS == nil && !f.plain {
-		return badInputf("keys sent to %q would cross the network in the clear (add --tls-cert and --tls-key, or --plain-http behind a proxy)", f.listen)
+		return o, nil, badInputf("keys sent to %q would cross the network in the clear (add --tls-cert and --tls-key, or --plain-http behind a proxy)", f.listen)
 	}
-	if err := a.prepare(ctx, "serving the lab"); err != nil {
-		return err
+	if err := a.prepare(ctx, purpose); err != nil {
+		return o, nil, err
 	}
 	listener, err := net.ListenTCP("tcp", address)
 	if err != nil {
-		return fmt.Errorf("%w (choose another address with --listen)", err)
+		return o, nil, fmt.Errorf("%w (choose another address with --listen)", err)
 	}
 	surviveClosedPipes()
+	return o, listener, nil
+}
+
+func urlOf(o api.Options, address string) string {
+	if o.TLS != nil {
+		return "https://" + address
+	}
+	return "http://" + address
+}
+
+func (a *app) serve(ctx context.Context, f *serveFlags) error {
+	o, listener, err := a.listen(ctx, f, "serving the lab")
+	if err != nil {
+		return err
+	}
 	stopWatching, err := a.watch(&o, f.alerts)
 	if err != nil {
 		return errors.Join(err, listener.Close())
 	}
-	scheme := "http"
-	if o.TLS != nil {
-		scheme = "https"
-	}
-	fmt.Fprintf(a.stderr, "Listening at %s://%s\n", scheme, listener.Addr())
+	fmt.Fprintf(a.stderr, "Listening at %s\n", urlOf(o, listener.Addr().String()))
 	if all, _ := keys.Of(a.home).List(); !slices.ContainsFunc(all, func(k keys.Key) bool { return k.Usable() == nil }) {
 		fmt.Fprintf(a.stderr, "No key is usable yet. Next: %s keys create --role operator\n", self())
 	}

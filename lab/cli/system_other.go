@@ -47,6 +47,8 @@ func needLinux(names ...string) (commands []*cobra.Command) {
 	return commands
 }
 
+func (*app) addConduct(c *cobra.Command) { c.RunE = needLinux("exercise")[0].RunE }
+
 func isBadHostInput(error) bool { return false }
 
 // No index is kept here.
