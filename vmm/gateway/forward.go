@@ -78,6 +78,10 @@ func (x *exchange) forward() {
 	if witness := f.admission.Witness; witness != nil {
 		witness.Begin(func(e event.Event) {
 			e.Exchange, e.Service = x.about.Exchange, x.about.Service
+			// A witness joins a stream's events, and so an echo that was split over them.
+			for _, text := range []*string{&e.Text, &e.Reasoning, &e.Command, &e.Path} {
+				*text = redactText(*text, f.secrets)
+			}
 			x.record.emit(e.Kind, e)
 		})
 	}
