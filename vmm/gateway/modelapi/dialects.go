@@ -193,6 +193,9 @@ func responseMessages(request *value) []event.Event {
 // hearResponse keeps deltas only until their item comes whole.
 func hearResponse(a *answer, v *value) {
 	kind, index, delta := v.get("type").text(), v.get("output_index").written(), v.get("delta").text()
+	if index == "" {
+		index = itemKey(cmp.Or(v.get("item"), v)) // llama.cpp does not number its items
+	}
 	switch kind {
 	case "response.output_item.added", "response.output_item.done":
 		hearItem(a.part(index), v.get("item"))
@@ -212,9 +215,18 @@ func hearResponse(a *answer, v *value) {
 		a.about(v)
 		a.stop = cmp.Or(v.get("incomplete_details").get("reason").text(), v.get("status").text())
 		for i, item := range v.get("output").list() {
-			hearItem(a.part(fmt.Sprint(i)), item)
+			key := itemKey(item)
+			if a.places[key] == nil {
+				key = fmt.Sprint(i)
+			}
+			hearItem(a.part(key), item)
 		}
 	}
+}
+
+// itemKey names an item, or the one that a delta belongs to, by its id.
+func itemKey(v *value) string {
+	return "id " + cmp.Or(v.get("item_id"), v.get("id"), v.get("call_id")).text()
 }
 
 func hearItem(p *answerPart, item *value) {

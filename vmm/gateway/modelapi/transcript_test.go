@@ -147,6 +147,37 @@ func TestResponsesAndCompletionsAreTranscribed(t *testing.T) {
 	}
 }
 
+// The events are as llama.cpp sends them.
+func TestItemsWithoutAnIndexAreHeardOnce(t *testing.T) {
+	const (
+		message = `{"type": "message", "id": "msg_1", "content": [{"type": "output_text", "text": "Hello!"}]}`
+		call    = `{"type": "function_call", "call_id": "fc_1", "name": "bash", "arguments": "{\"command\": \"pwd\"}"}`
+		start   = `data: {"type": "response.output_item.added", "item": {"type": "message", "id": "msg_1", "content": []}}
+
+data: {"type": "response.output_text.delta", "item_id": "msg_1", "delta": "Hello!"}
+
+data: {"type": "response.output_item.added", "item": {"type": "function_call", "call_id": "fc_1", "name": "bash", "arguments": ""}}
+
+data: {"type": "response.function_call_arguments.delta", "item_id": "fc_1", "delta": "{\"comm"}
+
+`
+		end = `data: {"type": "response.output_item.done", "item": ` + message + `}
+
+data: {"type": "response.output_item.done", "item": ` + call + `}
+
+data: {"type": "response.completed", "response": {"status": "completed", "output": [` + message + `, ` + call + "]}}\n\n"
+	)
+	var d eavesdropper
+	d.hear(t, "/v1/responses", `{"model": "m", "input": "Go."}`, start+end, 9, wholeEnding)
+	d.hear(t, "/v1/responses", `{"model": "m", "input": "Go."}`, start, 9, policy.Ending{Status: http.StatusOK})
+	agenttest.Expect(t, d.events, `
+1 user > Go.
+1 turn () Hello!
+1 call bash pwd
+2 turn cut () Hello!
+2 call bash {"comm`)
+}
+
 func TestWhatTheTranscriptLacksIsALoss(t *testing.T) {
 	const path = "/v1/messages"
 	flood := `{"model": "m", "messages": [` + strings.Repeat(`{"role": "user", "content": "a"}, `, maxNews+2) + `{}]}`
@@ -160,6 +191,11 @@ func TestWhatTheTranscriptLacksIsALoss(t *testing.T) {
 		if last := d.events[len(d.events)-1]; last.Kind != event.KindLoss || !strings.Contains(last.Detail, want) || len(d.events) > maxNews+1 {
 			t.Errorf("%s: %d events end with %+v", want, len(d.events), last)
 		}
+	}
+	var d eavesdropper
+	d.hear(t, path, histories[path][0], strings.TrimSuffix(served(path, false, firstReply), "}\n"), 9, policy.Ending{Sent: true, Status: http.StatusOK})
+	if last := d.events[len(d.events)-1]; last.Kind != event.KindLoss {
+		t.Errorf("a plain answer that lacks its last byte gave %+v", last)
 	}
 }
 

@@ -129,7 +129,8 @@ func (w *witness) Finish(end policy.Ending) {
 	switch {
 	case w.answer.overflowed:
 		w.fault = "it has too many parts"
-	case end.Whole && w.kept == 0:
+	case end.Whole && w.kept == 0, !w.stream && len(w.unread) > 0:
+		// The guest has had the start of a plain answer, even if it then hung up.
 		w.fault = cmp.Or(w.fault, unreadable)
 	}
 	if w.fault != "" && end.Status/100 == 2 {
