@@ -79,7 +79,8 @@ func decodeModel(n, url *yamlfile.Node, base Model, f *folder) *Model {
 	m, keys := &Model{}, n
 	if n == nil {
 		return m
-	} else if n.Kind == yamlfile.Map {
+	}
+	if n.Kind == yamlfile.Map {
 		n.Only("provider", "name", "url", "secret", "ca", "parameters", "system", "tools", "turns", "tokens", "output_tokens", "retries", "command_time", "wait")
 		m.Provider = yamlfile.Enum(n.Need("provider", ProviderAnthropic), "", ProviderAnthropic, ProviderOpenAI)
 		m.Name = strings.TrimSpace(n.Need("name", "MODEL").Text())

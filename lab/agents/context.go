@@ -36,6 +36,11 @@ type Message struct {
 	Failed bool   `json:"failed,omitempty"`
 }
 
+// outOfRoom reports whether the server ended a turn for its length, in either provider's word.
+func (m Message) outOfRoom() bool {
+	return slices.Contains([]string{"max_tokens", "model_context_window_exceeded", "length"}, m.StopReason)
+}
+
 // Call is a tool call. Its Arguments need not be valid JSON.
 type Call struct {
 	ID        string `json:"id"`

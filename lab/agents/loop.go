@@ -20,7 +20,7 @@ type Stage interface {
 	Run(job Job, limit time.Duration) (*Output, error)
 	// Rest comes after each step, when the Context has its result.
 	Rest() error
-	// Settle returns once all that the guest has done has been judged.
+	// Settle lets a restored guest go on, and returns once all that the guest has done has been judged.
 	Settle() error
 }
 
@@ -60,8 +60,12 @@ func (l *Loop) Run(ctx context.Context, clock *Clock) error {
 			}
 		}
 		if l.Context.finished() {
-			return nil
-		} else if limit != "" {
+			if !l.Context[len(l.Context)-1].outOfRoom() {
+				return nil
+			}
+			limit = "output in one turn (raise output_tokens, or the server's context)"
+		}
+		if limit != "" {
 			return l.Stage.Record(event.Event{Kind: event.KindWarning, Detail: "The model was stopped at its limit of " + limit + "."})
 		}
 		if err := l.turn(ctx, clock); err != nil {
@@ -72,6 +76,8 @@ func (l *Loop) Run(ctx context.Context, clock *Clock) error {
 
 func (l *Loop) begin() error {
 	switch {
+	case l.Context.finished():
+		return l.Stage.Settle() // the guest has to go on while the model waits for a prompt
 	case len(l.Context) > 0 && l.Excused:
 		return nil
 	case len(l.Context) > 0:

@@ -25,6 +25,8 @@ type rig struct {
 	jobs   []agents.Job
 	// freezeOn is the command of a call that ends the run.
 	freezeOn string
+	// unjudged is what the guest's acts so far will come to.
+	unjudged error
 }
 
 type turn struct {
@@ -70,13 +72,15 @@ func (r *rig) Record(events ...event.Event) error {
 
 func (r *rig) NextStep() int { return len(r.jobs) + 1 }
 func (r *rig) Rest() error   { return nil }
-func (r *rig) Settle() error { return nil }
+func (r *rig) Settle() error { return r.unjudged }
 
 func (r *rig) Run(job agents.Job, limit time.Duration) (*agents.Output, error) {
 	switch r.jobs = append(r.jobs, job); job.Name {
 	case "hang":
 		time.Sleep(limit)
 		return &agents.Output{Exit: 137, TimedOut: true}, nil
+	case "trip later":
+		r.unjudged = errFrozen
 	case "flood":
 		return &agents.Output{Stdout: strings.Repeat("é", 1<<19), Stderr: "last"}, nil
 	}
@@ -135,6 +139,12 @@ func TestLimitsStopTheModel(t *testing.T) {
 	r := newRig(t, "tokens: 100", unmetered, say("never"))
 	if r.play(t, time.Minute, nil); len(r.turns) != 1 {
 		t.Error("a server that reports no usage has no limit")
+	}
+	for reason, want := range map[string]event.Kind{"end_turn": event.KindTurn, "max_tokens": event.KindWarning, "length": event.KindWarning} {
+		r := newRig(t, "", turn{Message: agents.Message{Reasoning: "First I", StopReason: reason}})
+		if r.play(t, time.Minute, nil); r.last().Kind != want {
+			t.Errorf("%s: it ended with %+v", reason, r.last())
+		}
 	}
 }
 
@@ -220,5 +230,12 @@ func TestCallsAreJudgedBeforeAnyRuns(t *testing.T) {
 		if child.play(t, time.Minute, want); (len(child.jobs) == 2) != excused {
 			t.Errorf("excused %v: it ran %+v", excused, child.jobs)
 		}
+	}
+}
+
+func TestNoRequestFollowsAnActThatFreezes(t *testing.T) {
+	r := newRig(t, "", say("", bash("trip later")), say("never"))
+	if r.play(t, time.Minute, errFrozen); len(r.turns) != 1 {
+		t.Error("the model was asked again")
 	}
 }

@@ -57,9 +57,10 @@ func (c *anthropicClient) Answer(ctx context.Context, conversation agents.Contex
 			err = fault
 			break
 		}
-		if e.Type == "content_block_delta" {
+		switch e.Type {
+		case "content_block_delta":
 			arguments[e.Index] = append(arguments[e.Index], e.Delta.PartialJSON...)
-		} else if e.Type == "message_stop" {
+		case "message_stop":
 			err = nil
 		}
 	}

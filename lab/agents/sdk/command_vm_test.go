@@ -87,13 +87,14 @@ func (l lab) run(source string, args ...string) func(code int) (*evidence.Result
 }
 
 func TestAFreezeCancelsTheTurnAndTheKeyStaysOnTheHost(t *testing.T) {
-	l, cancelled := newLab(t), make(chan struct{})
+	l, stalled, cancelled := newLab(t), make(chan struct{}), make(chan struct{})
 	server := agenttest.New(
 		agenttest.Reply{Status: 429, Text: "slow down, " + key, Header: http.Header{"Retry-After-Ms": {"1"}}},
 		agenttest.Reply{Text: "Ready."},
 		agenttest.Reply{Calls: []agents.Call{agenttest.Call("a", "bash", "command", "cat note; echo "+key+" >echo; env >>echo")}},
 		agenttest.Reply{Text: "Read."},
 		agenttest.Reply{Text: "Half a th", Cut: true, Stall: func(r *http.Request) {
+			close(stalled)
 			<-r.Context().Done()
 			close(cancelled)
 		}},
@@ -110,6 +111,7 @@ func TestAFreezeCancelsTheTurnAndTheKeyStaysOnTheHost(t *testing.T) {
 	}
 	unanswered := l.start("Think.", "prompt", "last", "-")
 	labtest.Await(t, "the last turn", func() bool { return len(server.Requests()) == 5 })
+	<-stalled // the half has been sent
 	l.start("", "freeze", "last")(0)
 	<-cancelled
 	unanswered(1)
