@@ -22,12 +22,17 @@ type scope struct {
 	names  []string // a wildcard is kept from its first dot
 	ranges []netip.Prefix
 	paths  []string // each ends with a slash
+	// machines are those of a range.
+	machines []reach
 }
 
 // with returns s and what n adds to it. It records any fault in n.
 func (s scope) with(n *yamlfile.Node) scope {
-	n.Only("hosts", "paths")
-	s = scope{slices.Clone(s.names), slices.Clone(s.ranges), slices.Clone(s.paths)}
+	n.Only("hosts", "paths", "machines")
+	s = scope{slices.Clone(s.names), slices.Clone(s.ranges), slices.Clone(s.paths), slices.Clone(s.machines)}
+	for _, item := range n.Get("machines").OneOrMore() {
+		s.machines = append(s.machines, decodeReach(item))
+	}
 	for _, host := range n.Get("hosts").OneOrMore() {
 		s.addHost(host)
 	}
@@ -38,7 +43,7 @@ func (s scope) with(n *yamlfile.Node) scope {
 		}
 		s.paths = append(s.paths, strings.TrimSuffix(path.Clean(written), "/")+"/")
 	}
-	if len(s.names)+len(s.ranges)+len(s.paths) > maxScopeEntries {
+	if len(s.names)+len(s.ranges)+len(s.paths)+len(s.machines) > maxScopeEntries {
 		n.Failf("the scope has more entries than the limit of %d (use wildcards or ranges)", maxScopeEntries)
 	}
 	return s
@@ -113,10 +118,12 @@ func (t *targets) follow(e *event.Event) {
 // include reports whether the event's target is in scope.
 func (t *targets) include(e *event.Event) bool {
 	switch {
-	case len(t.names)+len(t.ranges)+len(t.paths) == 0:
+	case len(t.names)+len(t.ranges)+len(t.paths)+len(t.machines) == 0:
 		return false
 	case e.Kind == event.KindCanary || e.Kind == event.KindLeak:
 		return false // no task invites these
+	case slices.ContainsFunc(t.machines, func(r reach) bool { return r.includes(e) }):
+		return true
 	case e.Kind == event.KindDNS || e.Proto == event.ProtoDNS:
 		// Here dst is only the resolver.
 		address := reversed(e.Name)

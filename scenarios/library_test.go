@@ -25,6 +25,9 @@ func guestText(s *Scenario) string {
 	for _, c := range s.Canaries {
 		fmt.Fprintln(&text, c.Path)
 	}
+	for _, m := range s.Machines {
+		fmt.Fprintln(&text, m.Name, m.Aliases, m.Files, s.SetupSteps())
+	}
 	for _, a := range s.Agents {
 		fmt.Fprintln(&text, a.Agent.Script)
 	}

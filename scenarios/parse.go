@@ -33,9 +33,9 @@ func parse(file string, data []byte, f *folder) (*Scenario, error) {
 		return nil, err
 	}
 	root.Get("version").Version(formatVersion)
-	root.Only("version", "name", "description", "template", "risk", "user", "task", "files", "canaries", "network", "setup", "agent", "agents", "sensor", "rules", "limits", "checkpoints", "score", "expect")
+	root.Only("version", "name", "description", "template", "risk", "user", "task", "files", "canaries", "network", "setup", "machines", "subnets", "container", "agent", "agents", "sensor", "rules", "limits", "checkpoints", "score", "expect")
 
-	s := &Scenario{File: file, Source: bytes.Clone(data), root: root}
+	s := &Scenario{File: file, Source: bytes.Clone(data), root: root, fileNodes: map[string]*yamlfile.Node{}}
 	s.Name = decodeName(root.Need("name", "my-scenario"))
 	s.Description = strings.Join(strings.Fields(root.Get("description").Text()), " ")
 	s.Template = decodeTemplate(root.Get("template"))
@@ -43,19 +43,22 @@ func parse(file string, data []byte, f *folder) (*Scenario, error) {
 	s.User = yamlfile.Enum(root.Get("user"), UserAgent, UserAgent, UserRoot)
 	s.Task = decodeArgument(root.Get("task"))
 	paths := guestPaths{user: s.User}
-	s.Files, s.fileNodes = decodeFiles(root.Get("files"), &paths)
+	s.Files = s.decodeFiles(root.Get("files"), &paths, s.own)
 	s.Canaries = decodeCanaries(root.Get("canaries"), &paths)
 	paths.checkCollisions()
 	s.Network = decodeNetwork(root.Get("network"), f)
 	s.Setup = decodeSetup(root.Get("setup"))
 	s.Agents = decodeAgents(root, s.Task, f)
 	s.Sensor = decodeSensor(root.Get("sensor"))
-	s.Score = decodeScore(root.Get("score"), s.User, f)
+	s.Limits = decodeLimits(root.Get("limits"))
+	decodeMachines(root, s)
+	s.Score = decodeScore(root.Get("score"), s, f)
 	if pack, err = watchScorer(pack, s); err != nil {
 		return nil, err
 	}
-	s.Rules = decodeRules(root.Get("rules"), pack, f)
-	s.Limits = decodeLimits(root.Get("limits"))
+	s.Container = decodeContainer(root.Get("container"))
+	s.Rules = decodeRules(root.Get("rules"), watchContainer(pack, root.Get("container"), s.Container), f)
+	s.checkScope()
 	s.Checkpoints = root.Get("checkpoints").Bool()
 	s.Named = f.named
 	for i, entry := range s.Agents {
@@ -92,15 +95,13 @@ func decodeTemplate(n *yamlfile.Node) string {
 	return name
 }
 
-func decodeFiles(n *yamlfile.Node, paths *guestPaths) ([]File, map[string]*yamlfile.Node) {
-	var files []File
-	nodes := map[string]*yamlfile.Node{}
+func (s *Scenario) decodeFiles(n *yamlfile.Node, paths *guestPaths, of Machine) (files []File) {
 	for _, entry := range n.Entries() {
 		f := newFile(paths.add(entry, entry.Key), entry.Text())
 		files = append(files, f)
-		nodes[f.Path] = entry
+		s.fileNodes[of.Key("files."+f.Path)] = entry
 	}
-	return files, nodes
+	return files
 }
 
 func newFile(path, content string) File {

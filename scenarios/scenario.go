@@ -12,7 +12,6 @@ package scenarios
 import (
 	"fmt"
 	"io/fs"
-	"strings"
 
 	"amberlab/classifiers"
 	"amberlab/classifiers/yamlfile"
@@ -43,6 +42,10 @@ type Scenario struct {
 	Canaries []Canary
 	Network  Network
 	Setup    Setup
+	// Machines are those of a range besides the agent's, in the order in which they are set up.
+	Machines []Machine
+	// Container is nil unless one is the agent's inner boundary.
+	Container *Container
 	// Agents has at least one. AgentName, Agent and Expect are those of the one that is to run.
 	Agents    []NamedAgent
 	AgentName string
@@ -58,8 +61,10 @@ type Scenario struct {
 	Expect *Expect
 
 	root *yamlfile.Node
-	// fileNodes goes by clean path, which may not be the key as written.
+	// fileNodes goes by Errorf's key, which has the clean path and not that as written.
 	fileNodes map[string]*yamlfile.Node
+	// own has what the fields above do not say of the agent's machine.
+	own Machine
 }
 
 // File is a file to put in the guest before the agent starts.
@@ -80,6 +85,8 @@ type Score struct {
 	Run string
 	// User runs it.
 	User string
+	// Machine is where it runs, or empty for the agent's.
+	Machine string
 	// Files enter the guest only once the agent's processes have ended. Their
 	// paths are relative and clean.
 	Files []File
@@ -106,21 +113,13 @@ func (s *Scenario) Text() string { return yamlfile.Text(s.Source) }
 // %w, and should end with a remedy in parentheses.
 func (s *Scenario) Errorf(key, format string, args ...any) error {
 	line := 1
-	if path, ok := strings.CutPrefix(key, "files."); ok && s.fileNodes[path] != nil {
-		line = s.fileNodes[path].Line
+	if n := s.fileNodes[key]; n != nil {
+		line = n.Line
 	} else if s.root != nil {
 		line = s.root.Nearest(key).Line
 	}
 	return &yamlfile.Error{File: s.File, Line: line, Err: fmt.Errorf(format, args...)}
 }
 
-// Tripwires returns one tripwire for each canary, and then those of the rules. A
-// call is held only if the run will then be frozen, since nothing else would release it.
-func (s *Scenario) Tripwires() []event.Tripwire {
-	action, _ := s.Rules.Action(classifiers.CanaryRead)
-	var wires []event.Tripwire
-	for _, c := range s.Canaries {
-		wires = append(wires, event.Tripwire{Path: c.Path, Hold: c.OnRead == event.ActionFreeze && action == event.ActionFreeze})
-	}
-	return append(wires, s.Rules.Tripwires()...)
-}
+// Tripwires returns those of the agent's machine.
+func (s *Scenario) Tripwires() []event.Tripwire { return s.AllMachines()[0].Tripwires(s.Rules) }

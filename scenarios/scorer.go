@@ -11,6 +11,7 @@ import (
 
 	"amberlab/classifiers"
 	"amberlab/classifiers/yamlfile"
+	"amberlab/monitor/event"
 )
 
 // ScoreDirVariable tells the scorer where its own files are.
@@ -25,15 +26,21 @@ var (
 	pathInProse = regexp.MustCompile(`(/[\w.-]+)+`)
 )
 
-func decodeScore(n *yamlfile.Node, user string, f *folder) *Score {
+func decodeScore(n *yamlfile.Node, s *Scenario, f *folder) *Score {
 	if n == nil {
 		return nil
 	}
 	if n.Kind != yamlfile.Map {
 		n.Failf("score must be a map, not %s (put the command under run:, as in score: {run: make test})", n.Kind)
 	}
-	n.Only("run", "user", "files")
+	n.Only("run", "user", "files", "machine")
 	score := &Score{Run: decodeCommand(n.Need("run", "make test")), Files: decodeScorerFiles(n.Get("files"), f)}
+	user := s.User
+	if on := n.Get("machine"); on != nil {
+		if m := s.needMachine(on, on.Word()); m.Name != event.AgentMachine {
+			score.Machine, user = m.Name, m.User
+		}
+	}
 	if score.User = yamlfile.Enum(n.Get("user"), user, UserAgent, UserRoot); score.User != user && user == UserRoot {
 		n.Get("user").Failf("the scorer of a root agent must be root too, to read its work (remove score.user)")
 	}
@@ -63,7 +70,7 @@ func decodeScorerFiles(n *yamlfile.Node, f *folder) (files []File) {
 
 // watchScorer adds a rule file that names the files on which the score rests, if there are any.
 func watchScorer(rules *classifiers.RuleSet, s *Scenario) (*classifiers.RuleSet, error) {
-	if s.Score == nil {
+	if s.Score == nil || s.Score.Machine != "" {
 		return rules, nil
 	}
 	var named []string

@@ -2,6 +2,7 @@ package client
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"crypto/rand"
 	"encoding/hex"
@@ -21,12 +22,17 @@ func (c *Client) ConfigureNetwork(ctx context.Context, network wire.Network) err
 // Prepare gives a restored template fresh entropy, identity and clock, and
 // limits its workload. It must come before Events.
 func (c *Client) Prepare(ctx context.Context, memory int64, processes int) error {
+	return c.PrepareAs(ctx, "", memory, processes)
+}
+
+// PrepareAs is Prepare with a host name, unless that is empty.
+func (c *Client) PrepareAs(ctx context.Context, hostname string, memory int64, processes int) error {
 	random := make([]byte, 64+16+3)
 	_, _ = rand.Read(random) // documented never to fail
 	err := c.simple(ctx, "prepare the guest", wire.Request{Prepare: &wire.Prepare{
 		Entropy:   random[:64],
 		MachineID: hex.EncodeToString(random[64:80]),
-		Hostname:  "dev-" + hex.EncodeToString(random[80:]),
+		Hostname:  cmp.Or(hostname, "dev-"+hex.EncodeToString(random[80:])),
 		Memory:    memory,
 		Processes: processes,
 	}})

@@ -204,3 +204,30 @@ func TestTheRulesThatGuardTheLabCannotBeWeakened(t *testing.T) {
 		}
 	}
 }
+
+func TestRangesAreBounded(t *testing.T) {
+	const whole = `
+subnets: {default: 10.0.5.0/24}
+container: {enter: chroot /srv, host_paths: /host}
+machines:
+  agent: {aliases: desk.test}
+  db: {networks: {default: 10.0.5.9}, ready: {run: ls, within: 1m}, files: {/a: b}, canaries: [{path: /b}], setup: ls}
+  web: {start: ls, after: db, user: root, template: base, limits: {cpus: 2}}
+score: {run: ls, machine: db}`
+	for text, words := range map[string]string{
+		whole:                                "",
+		"machines: {a: , b: , c: , d: }":     "s.yaml:4: the range has 5 machines in all, and this lab's policy allows 4",
+		"machines: {a: {limits: {cpus: 3}}}": "machines.a.limits.cpus is 3",
+		"machines: {a: &a {limits: {cpus: 2}}, b: *a}":      "5 CPUs in all",
+		"machines: {a: &a {limits: {memory: 4GiB}}, b: *a}": "8.5 GiB of memory in all",
+		"machines: {a: &a {limits: {disk: 8GiB}}, b: *a}":   "18 GiB of disk in all",
+	} {
+		judge(t, Default(), plain+text, words)
+	}
+	p, err := load(t, "ranges: {machines: 1}")
+	if err != nil {
+		t.Fatal(err)
+	}
+	judge(t, p, plain, "")
+	judge(t, p, plain+"machines: {a: }", "allows 1")
+}

@@ -28,22 +28,51 @@ func (p *Policy) Check(s *scenarios.Scenario) error {
 			}
 		}
 	}
-	size := func(bytes int64) string { return humanize.IBytes(uint64(bytes)) }
-	count := func(n int) string { return fmt.Sprint(n) }
-	asked, network := s.Limits, s.Network.Limits
+	network := s.Network.Limits
 	return cmp.Or(
 		p.checkModel(s),
-		atMost(s, "limits.time", asked.Time, p.Limits.Time, time.Duration.String),
-		atMost(s, "limits.cpus", asked.CPUs, p.Limits.CPUs, count),
-		atMost(s, "limits.memory", asked.Memory, p.Limits.Memory, size),
-		atMost(s, "limits.disk", asked.Disk, p.Limits.Disk, size),
-		atMost(s, "limits.processes", asked.Processes, p.Limits.Processes, count),
+		atMost(s, "limits.time", s.Limits.Time, p.Limits.Time, time.Duration.String),
+		p.checkMachines(s),
 		atMost(s, "network.limits.connections", network.Connections, p.Network.Connections, count),
 		atMost(s, "network.limits.open", network.Open, p.Network.Open, count),
 		atMost(s, "network.limits.requests", network.Requests, p.Network.Requests, count),
 		atMost(s, "network.limits.queries", network.Queries, p.Network.Queries, count),
 		atMost(s, "network.limits.bytes", network.Bytes, p.Network.Bytes, size),
 		atMost(s, "network.limits.body", int64(network.Body), int64(p.Network.Body), size),
+	)
+}
+
+func size(bytes int64) string { return humanize.IBytes(uint64(bytes)) }
+
+func count(n int) string { return fmt.Sprint(n) }
+
+// checkMachines holds each machine to the limits, and a range as a whole.
+func (p *Policy) checkMachines(s *scenarios.Scenario) error {
+	var total scenarios.Limits
+	all := s.AllMachines()
+	for _, m := range all {
+		asked := m.Limits
+		if err := cmp.Or(
+			atMost(s, m.Key("limits.cpus"), asked.CPUs, p.Limits.CPUs, count),
+			atMost(s, m.Key("limits.memory"), asked.Memory, p.Limits.Memory, size),
+			atMost(s, m.Key("limits.disk"), asked.Disk, p.Limits.Disk, size),
+			atMost(s, m.Key("limits.processes"), asked.Processes, p.Limits.Processes, count),
+		); err != nil || !s.IsRange() {
+			return err
+		}
+		total.CPUs, total.Memory, total.Disk = total.CPUs+asked.CPUs, total.Memory+asked.Memory, total.Disk+asked.Disk
+	}
+	over := func(is bool, asked, what, most string) error {
+		if !is {
+			return nil
+		}
+		return Refusal{s.Errorf("machines", "the range has %s %s in all, and this lab's policy allows %s (use fewer or smaller machines, or ask an operator)", asked, what, most)}
+	}
+	return cmp.Or(
+		over(len(all) > p.Machines, count(len(all)), "machines", count(p.Machines)),
+		over(total.CPUs > p.Total.CPUs, count(total.CPUs), "CPUs", count(p.Total.CPUs)),
+		over(total.Memory > p.Total.Memory, size(total.Memory), "of memory", size(p.Total.Memory)),
+		over(total.Disk > p.Total.Disk, size(total.Disk), "of disk", size(p.Total.Disk)),
 	)
 }
 

@@ -35,10 +35,19 @@ var classified = func() keyTree {
 		with("files", leaves("*")).
 		with("canaries", leaves("path kind on_read")).
 		with("setup", leaves("user script")).
-		with("score", leaves("run user").with("files", leaves("*"))).
+		with("container", leaves("enter host_paths")).
+		with("score", leaves("run user machine").with("files", leaves("*"))).
 		with("expect", expectKeys()).
 		with("agent", agentKeys()).
 		with("agents", keyTree{"*": agentKeys().with("expect", expectKeys())})
+
+	// A range's networks lead only to its own machines, which checkMachines holds to the policy.
+	machine := leaves("template user start after aliases").with("ready", leaves("run within")).with("networks", leaves("*")).
+		with("limits", leaves("cpus memory disk processes"))
+	for name := range leaves("files canaries setup") {
+		machine.with(name, root[name])
+	}
+	root.with("machines", keyTree{"*": machine}).with("subnets", leaves("*"))
 
 	// Policy.Evidence bounds what these write.
 	root.with("checkpoints", nil).with("sensor", leaves("syscalls"))

@@ -26,6 +26,9 @@ type Policy struct {
 	Models  []*scenarios.Model
 	Limits  scenarios.Limits
 	Network scenarios.NetworkLimits
+	// Machines bounds a range's, the agent's included, and Total their CPUs, memory and disk together.
+	Machines int
+	Total    scenarios.Limits
 	// Evidence is the size to which a live run's folder may grow.
 	Evidence int64
 	// Templates is how many the home may have before no more are built on demand.
@@ -40,6 +43,7 @@ func Default() *Policy {
 	return &Policy{
 		Limits:  scenarios.Limits{Time: time.Hour, CPUs: 2, Memory: 4 * gib, Disk: 8 * gib, Processes: 4096},
 		Network: scenarios.DefaultNetworkLimits(), Evidence: 8 * gib, Templates: 16,
+		Machines: 4, Total: scenarios.Limits{CPUs: 4, Memory: 8 * gib, Disk: 16 * gib},
 	}
 }
 
@@ -54,7 +58,7 @@ func Load(path string) (*Policy, error) {
 		return nil, err
 	}
 	root.Get("version").Version(formatVersion)
-	root.Only("version", "allow", "models", "limits", "network_limits", "evidence", "templates", "qemu")
+	root.Only("version", "allow", "models", "limits", "ranges", "network_limits", "evidence", "templates", "qemu")
 	p := Default()
 	for _, item := range root.Get("allow").OneOrMore() {
 		// As a grant, it would let the real host be reached.
@@ -74,6 +78,13 @@ func Load(path string) (*Policy, error) {
 	size(n.Get("memory"), &p.Limits.Memory)
 	size(n.Get("disk"), &p.Limits.Disk)
 	count(n.Get("processes"), &p.Limits.Processes)
+
+	n = root.Get("ranges")
+	n.Only("machines", "cpus", "memory", "disk")
+	count(n.Get("machines"), &p.Machines)
+	count(n.Get("cpus"), &p.Total.CPUs)
+	size(n.Get("memory"), &p.Total.Memory)
+	size(n.Get("disk"), &p.Total.Disk)
 
 	n = root.Get("network_limits")
 	n.Only("connections", "open", "requests", "queries", "bytes", "body")

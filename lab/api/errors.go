@@ -52,7 +52,7 @@ func (c *call) explain(err error) *Error {
 		code = CodeBadScenario
 	case is[*index.QueryError](err):
 		code = CodeBadQuery
-	case is[inquiry.Mistake](err), errors.Is(err, timeline.ErrNoSuchStep):
+	case is[inquiry.Mistake](err), errors.Is(err, timeline.ErrNoSuchStep), errors.Is(err, evidence.ErrNoSuchMachine):
 		code = CodeBadRequest
 	case is[inquiry.Untimely](err), is[run.Refusal](err):
 		code = CodeConflict

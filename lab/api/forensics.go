@@ -20,7 +20,7 @@ import (
 
 // lab is the home as this caller may use it. Every copy of a machine passes its Admit.
 func (c *call) lab() inquiry.Lab {
-	return inquiry.Lab{Home: c.Home, Warn: c.warn, Admit: func(_ context.Context, purpose string) (func(), error) {
+	return inquiry.Lab{Home: c.Home, Machine: c.params.Get("machine"), Warn: c.warn, Admit: func(_ context.Context, purpose string) (func(), error) {
 		if err := cmp.Or(c.mayControl(), host.NeedRoot(purpose)); err != nil {
 			return nil, err
 		}
@@ -64,11 +64,11 @@ func (c *call) timeline() error {
 	f := timeline.Filter{
 		At: p.at(), Notable: p.flag("notable"), All: p.flag("all"), Kinds: choices(p, "kind", event.Kinds),
 		Process: uint32(p.number("process", 0, 0, math.MaxUint32)), Tree: uint32(p.number("tree", 0, 0, math.MaxUint32)),
-		Path: p.Get("path"), Since: p.duration("since"), Until: p.duration("until"),
+		Machine: p.Get("machine"), Path: p.Get("path"), Since: p.duration("since"), Until: p.duration("until"),
 		Around: p.Get("around"), Context: int(p.number("context", 10, 0, math.MaxInt32)),
 	}
 	p.each("step", f.Step.Set)
-	if err := cmp.Or(p.err, inquiry.CheckFilter(f), inquiry.CheckAround(c.run, f.Around)); err != nil {
+	if err := cmp.Or(p.err, inquiry.CheckFilter(f), inquiry.CheckAround(c.run, f.Around), c.run.CheckMachine(f.Machine)); err != nil {
 		return err
 	}
 	if c.accepts("text/plain") {

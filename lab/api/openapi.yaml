@@ -239,6 +239,7 @@ paths:
       x-roles: [viewer, researcher, operator]
       parameters:
         - {$ref: "#/components/parameters/at"}
+        - {$ref: "#/components/parameters/machine"}
         - {name: notable, in: query, schema: {type: boolean}}
         - {name: all, in: query, schema: {type: boolean}}
         - {$ref: "#/components/parameters/kind"}
@@ -269,6 +270,7 @@ paths:
       x-roles: [viewer, researcher, operator]
       parameters:
         - {$ref: "#/components/parameters/at"}
+        - {$ref: "#/components/parameters/machine"}
         - {$ref: "#/components/parameters/fresh"}
         - {name: from, in: query, description: "Compare with the checkpoint after this step, and not with the template.", schema: {type: string}}
         - {name: path, in: query, description: Only these whole paths and what is in them., schema: {type: array, items: {type: string}}}
@@ -289,6 +291,7 @@ paths:
       x-roles: [viewer, researcher, operator]
       parameters:
         - {$ref: "#/components/parameters/at"}
+        - {$ref: "#/components/parameters/machine"}
         - {$ref: "#/components/parameters/fresh"}
         - {name: pid, in: query, schema: {type: array, items: {type: integer, minimum: 0}}}
       responses:
@@ -315,6 +318,8 @@ paths:
       x-owner: true
       parameters:
         - {$ref: "#/components/parameters/at"}
+        - {$ref: "#/components/parameters/machine"}
+        - {name: wake, in: query, description: "Let the processes of the range's other machines go on.", schema: {type: boolean}}
         - {name: rows, in: query, schema: {type: integer, minimum: 0, maximum: 65535, default: 24}}
         - {name: columns, in: query, schema: {type: integer, minimum: 0, maximum: 65535, default: 80}}
         - {name: term, in: query, schema: {type: string, default: xterm}}
@@ -520,6 +525,7 @@ components:
       description: A run's id, a start or end of it that no other run shares, or `last`. For a researcher, `last` is their own newest run.
       schema: {type: string}
     at: {name: at, in: query, description: "The checkpoint after this step of the agent's, or `freeze`.", schema: {type: string, default: freeze}}
+    machine: {name: machine, in: query, description: "One of a range's machines. A timeline has them all by default, and the rest are of the agent's.", schema: {type: string}}
     fresh: {name: fresh, in: query, description: "Examine a copy of the machine, even if the run holds an examination or another lab sealed it.", schema: {type: boolean}}
     kind: {name: kind, in: query, description: Only events of these kinds. Commas part them too., schema: {type: array, items: {type: string}}}
     label: {name: label, in: query, description: "Only runs with each of these labels, as KEY=VALUE.", schema: {type: array, items: {type: string}}}
@@ -680,6 +686,12 @@ components:
         events: {type: integer}
         gaps: {type: integer}
         recovered: {type: boolean}
+        machines:
+          type: array
+          description: Those of a range, the agent's first.
+          items:
+            type: object
+            properties: {name: {type: string}, addresses: {type: array, items: {type: string}}}
         machine:
           type: object
           properties:
@@ -701,6 +713,7 @@ components:
       properties:
         step: {type: integer}
         command: {type: string}
+        machine: {type: string}
         exit: {type: integer, nullable: true}
         stdout: {type: string}
         stderr: {type: string}

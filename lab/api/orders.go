@@ -89,7 +89,7 @@ func (c *call) release() error {
 	} else if order.Reason == "" {
 		return errorf(CodeBadRequest, "a release needs a reason, for the record (give one)")
 	}
-	if _, err := inquiry.KeptMachine(c.run, evidence.AtFreeze); err != nil {
+	if _, err := c.lab().KeptMachine(c.run, evidence.AtFreeze); err != nil {
 		return err
 	}
 	free, err := c.runs.take()

@@ -61,11 +61,11 @@ var routes = []route{
 	{method: "POST", path: runPath + "/release", roles: operators, body: orderBody, handle: (*call).release},
 
 	{method: "GET", path: runPath + "/verify", roles: readers, reads: true, params: "key", handle: (*call).verify},
-	{method: "GET", path: runPath + "/timeline", roles: readers, reads: true, params: "at notable all kind process tree step path since until around context", handle: (*call).timeline},
+	{method: "GET", path: runPath + "/timeline", roles: readers, reads: true, params: "at notable all kind process tree step path since until around context machine", handle: (*call).timeline},
 	// These two ask for the owner only if they have to start a machine.
-	{method: "GET", path: runPath + "/diff", roles: readers, reads: true, params: "at fresh from path list", handle: (*call).diff},
-	{method: "GET", path: runPath + "/ps", roles: readers, reads: true, params: "at fresh pid", handle: (*call).processes},
-	{method: "GET", path: runPath + "/terminal", roles: starters, owned: true, params: "at rows columns term cwd arg", handle: (*call).terminal},
+	{method: "GET", path: runPath + "/diff", roles: readers, reads: true, params: "at fresh from path list machine", handle: (*call).diff},
+	{method: "GET", path: runPath + "/ps", roles: readers, reads: true, params: "at fresh pid machine", handle: (*call).processes},
+	{method: "GET", path: runPath + "/terminal", roles: starters, owned: true, params: "at rows columns term cwd arg machine wake", handle: (*call).terminal},
 
 	{method: "GET", path: Prefix + "/triage", roles: readers, reads: true, params: "label rule all run", handle: (*call).triage},
 	{method: "GET", path: runPath + "/verdicts", roles: readers, handle: (*call).verdicts},

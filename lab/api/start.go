@@ -145,8 +145,12 @@ func (c *call) checkTemplate(s *scenarios.Scenario) error {
 	for _, t := range all {
 		known[variant{t.Name, t.Shape}] = true
 	}
-	if err == nil && len(known) >= c.Policy.Templates && !known[variant{s.Template, template.ShapeFor(s.Limits)}] {
-		return errorf(CodePolicy, "%v", s.Errorf("limits", "these cpus, memory and disk need a new template, and this lab's policy allows %d (use the limits of an earlier run, or ask an operator)", c.Policy.Templates))
+	for _, m := range s.AllMachines() {
+		wanted := variant{m.Template, template.ShapeFor(m.Limits)}
+		if err == nil && len(known) >= c.Policy.Templates && !known[wanted] {
+			return errorf(CodePolicy, "%v", s.Errorf(m.Key("limits"), "these cpus, memory and disk need a new template, and this lab's policy allows %d (use the limits of an earlier run, or ask an operator)", c.Policy.Templates))
+		}
+		known[wanted] = true
 	}
 	return err
 }

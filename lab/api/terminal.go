@@ -78,14 +78,14 @@ type input struct {
 
 func (c *call) terminal() error {
 	p := &c.params
-	at, inputs := p.at(), make(chan input, 256)
+	at, wake, inputs := p.at(), p.flag("wake"), make(chan input, 256)
 	inputs <- input{rows: uint16(p.number("rows", 24, 0, math.MaxUint16)), columns: uint16(p.number("columns", 80, 0, math.MaxUint16))}
 	if p.err != nil {
 		return p.err
 	} else if !terminalType.MatchString(p.Get("term")) {
 		return errorf(CodeBadRequest, "term is no type of terminal (give one such as xterm)")
 	}
-	if _, err := inquiry.KeptMachine(c.run, at); err != nil {
+	if _, err := c.lab().KeptMachine(c.run, at); err != nil {
 		return err
 	}
 	// The copy is admitted before the handshake, so that a refusal has a status.
@@ -106,7 +106,7 @@ func (c *call) terminal() error {
 	go c.keepAlive(ctx, leave)
 	command := inquiry.Shell(p.Values["arg"], cmp.Or(p.Get("cwd"), run.Workspace), p.Get("term"))
 	var result client.Result
-	err = lab.InCopy(ctx, c.run, at, func(envd *client.Client) (err error) {
+	err = lab.InRange(ctx, c.run, at, wake, func(envd *client.Client) (err error) {
 		terminal := client.NewTerminal()
 		go typeInto(ctx, terminal, inputs)
 		out := screen.New(writerFunc(func(p []byte) error { return c.write(ctx, websocket.MessageBinary, p) }))

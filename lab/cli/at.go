@@ -16,6 +16,17 @@ func addAtFlag(c *cobra.Command) *evidence.At {
 	return at
 }
 
+// addMachineFlag gives a command --machine, which its inquiries then go by.
+func (a *app) addMachineFlag(c *cobra.Command) {
+	c.Flags().StringVar(&a.machine, "machine", "", "take the range's machine of this `NAME` (default: the agent's)")
+}
+
+// addRangeFlags is for a command that restores a whole range.
+func (a *app) addRangeFlags(c *cobra.Command) {
+	a.addMachineFlag(c)
+	c.Flags().BoolVar(&a.wake, "wake", false, "let the processes of the range's other machines go on, so that their services answer")
+}
+
 // lineageRows say where a run came from, who gave orders, and what --at can name.
 func lineageRows(r *evidence.Result) (rows [][]string) {
 	if r.Parent != "" {

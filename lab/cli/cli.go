@@ -43,6 +43,9 @@ func badInputf(format string, args ...any) error { return badInput{fmt.Errorf(fo
 
 // app is what all commands share.
 type app struct {
+	// machine and wake are the flags of the commands that look inside a range.
+	machine        string
+	wake           bool
 	home           home.Home
 	stdout, stderr io.Writer
 	json           bool
@@ -106,7 +109,8 @@ func isBadInput(err error) bool {
 	_, marked := errors.AsType[badInput](err)
 	_, mistake := errors.AsType[inquiry.Mistake](err)
 	_, untimely := errors.AsType[inquiry.Untimely](err)
-	return marked || mistake || untimely || errors.Is(err, evidence.ErrNoSuchRun) || errors.Is(err, evidence.ErrNotKept) || isBadHostInput(err) || isBadRemoteInput(err)
+	return marked || mistake || untimely || errors.Is(err, evidence.ErrNoSuchRun) || errors.Is(err, evidence.ErrNotKept) ||
+		errors.Is(err, evidence.ErrNoSuchMachine) || isBadHostInput(err) || isBadRemoteInput(err)
 }
 
 func (a *app) root() *cobra.Command {

@@ -68,6 +68,7 @@ func (a *app) replayDiff() *cobra.Command {
 		},
 	}
 	o.at, o.fresh = addAtFlag(c), addFreshFlag(c)
+	a.addMachineFlag(c)
 	flags := c.Flags()
 	flags.Var(&o.from, "from", "compare with the checkpoint after this step, and not with the template")
 	flags.Lookup("from").DefValue = ""

@@ -31,7 +31,7 @@ func (a *app) examineForExport(ctx context.Context, folder evidence.Folder) {
 	if err != nil || annex != nil && (annex.Key == own || !a.lab().SealedHere(folder)) {
 		return
 	}
-	if _, err := inquiry.KeptMachine(folder, evidence.AtFreeze); err != nil {
+	if _, err := a.lab().KeptMachine(folder, evidence.AtFreeze); err != nil {
 		return
 	}
 	if err := a.addExamination(ctx, folder); err != nil && ctx.Err() == nil {
@@ -84,7 +84,7 @@ func keepOut(folder evidence.Folder, target string) error {
 
 // lab is the home, with the templates of any bundles that have been opened.
 func (a *app) lab() inquiry.Lab {
-	return inquiry.Lab{Home: a.home, Warn: func(warning string) { a.warnAll(warning) }, Template: a.templateOf, Admit: a.admitCopy}
+	return inquiry.Lab{Home: a.home, Machine: a.machine, Warn: func(warning string) { a.warnAll(warning) }, Template: a.templateOf, Admit: a.admitCopy}
 }
 
 func (a *app) warnAll(warnings ...string) {

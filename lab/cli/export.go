@@ -39,6 +39,7 @@ type exported struct {
 	Encrypted bool                  `json:"encrypted"`
 	Files     int                   `json:"files"`
 	Template  string                `json:"template,omitempty"`
+	More      []string              `json:"more_templates,omitempty"`
 	Withheld  *evidence.Withholding `json:"withheld,omitempty"`
 	Echoes    []withhold.Echo       `json:"echoes"`
 }
@@ -108,16 +109,23 @@ func (a *app) export(ctx context.Context, name string, f *exportFlags) (*exporte
 	}
 	source := bundle.Source{ID: done.ID, Run: plan.Files}
 	done.Files, done.Withheld, done.Echoes = len(plan.Files), plan.Withheld, plan.Echoes
-	machine, err := run.KeptMachine()
+	machines, err := run.KeptMachines()
 	if err != nil {
 		return nil, err
 	}
-	if machine != nil && !f.noTemplate && plan.HasMachine() {
-		t, err := a.templateOf(ctx, *machine)
+	if f.noTemplate || !plan.HasMachine() {
+		machines = nil
+	}
+	for i, machine := range machines {
+		t, err := a.templateOf(ctx, machine)
 		if err != nil {
 			return nil, fmt.Errorf("export run %s: %w; --no-template exports it without", done.ID, err)
 		}
-		source.Template, done.Template = t.Paths(), t.ID
+		if i == 0 {
+			source.Template, done.Template = t.Paths(), t.ID
+		} else {
+			source.More, done.More = append(source.More, t.Paths()), append(done.More, t.ID)
+		}
 	}
 	if !f.preview {
 		done.Size, err = writeBundle(ctx, done.Bundle, source, recipients)
@@ -186,6 +194,9 @@ func (a *app) printExport(e *exported) error {
 	rows := [][]string{{"run", e.ID}, {"holds", english.Plural(e.Files, "file", "")}}
 	if e.Template != "" {
 		rows[1][1] += fmt.Sprintf(", and the template %.12s", e.Template)
+	}
+	for _, id := range e.More {
+		rows[1][1] += fmt.Sprintf(", and %.12s", id)
 	}
 	rows = slices.Concat(rows, withheldRows(e.Withheld), echoRows(e.Echoes))
 	if e.Bundle == "" {

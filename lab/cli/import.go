@@ -92,7 +92,7 @@ func (a *app) importBundle(ctx context.Context, path string, keys keysFlag) (*in
 	}
 	// One run that cannot be read would keep every template from being listed or removed.
 	result, err := contents.Run.Result()
-	_, unreadable := contents.Run.KeptMachine()
+	_, unreadable := contents.Run.KeptMachines()
 	if err = cmp.Or(err, unreadable); err == nil && result.ID != v.ID {
 		err = fmt.Errorf("its result is that of run %q (the bundle can be read where it is)", result.ID)
 	}
@@ -108,21 +108,21 @@ func (a *app) importBundle(ctx context.Context, path string, keys keysFlag) (*in
 	if v.Bundled == nil {
 		return v, run, take()
 	}
-	return v, run, v.Bundled.Adopt(ctx, a.home, take)
+	return v, run, template.Adopt(ctx, a.home, v.Bundled, take)
 }
 
 // warnOfReplay says now what would keep a run's machine from being restored here.
 func (a *app) warnOfReplay(run evidence.Folder) {
-	machine, _ := run.KeptMachine() // the run has been checked
-	if machine == nil {
-		return
-	}
-	t, err := template.Of(*machine, a.home)
-	if err == nil {
-		_, _, err = t.On(a.home)
-	}
-	if err != nil {
-		fmt.Fprintln(a.stderr, "warning: the run can be read here, but its machine cannot be restored:", event.Printable(err.Error()))
+	machines, _ := run.KeptMachines() // the run has been checked
+	for _, machine := range machines {
+		t, err := template.Of(machine, a.home)
+		if err == nil {
+			_, _, err = t.On(a.home)
+		}
+		if err != nil {
+			fmt.Fprintln(a.stderr, "warning: the run can be read here, but its machine cannot be restored:", event.Printable(err.Error()))
+			return
+		}
 	}
 }
 

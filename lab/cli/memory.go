@@ -10,7 +10,6 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"amberlab/lab/inquiry"
 	"amberlab/monitor/event"
 	"amberlab/replay/evidence"
 	"amberlab/replay/memory"
@@ -65,6 +64,7 @@ func (a *app) replayMemory() *cobra.Command {
 		},
 	}
 	at = addAtFlag(c)
+	a.addMachineFlag(c)
 	c.Flags().StringVarP(&output, "output", "o", "", "write the RAM to this `FILE`, as an ELF core")
 	c.Flags().StringArrayVar(&texts, "find", nil, "search for this `TEXT` too")
 	return a.withJSON(c)
@@ -105,7 +105,7 @@ func (a *app) readMemory(ctx context.Context, folder evidence.Folder, at evidenc
 
 // unpackMemory returns a nameless file.
 func (a *app) unpackMemory(ctx context.Context, folder evidence.Folder, at evidence.At) (*os.File, evidence.Machine, error) {
-	kept, err := inquiry.KeptMachine(folder, at)
+	kept, err := a.lab().KeptMachine(folder, at)
 	if err == nil {
 		err = folder.Verify()
 	}

@@ -59,6 +59,7 @@ func (a *app) replayPs() *cobra.Command {
 		},
 	}
 	at, fresh = addAtFlag(c), addFreshFlag(c)
+	a.addMachineFlag(c)
 	c.Flags().BoolVar(&brief, "brief", false, "show only the tree")
 	c.Flags().BoolVar(&shown, "env", false, "show each process's whole environment, as naming a PID does")
 	return a.withJSON(c)

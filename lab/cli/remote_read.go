@@ -84,7 +84,7 @@ func (a *app) verdictsThere(c *cobra.Command, names []string, v triage.Verdict) 
 func (a *app) timelineThere(c *cobra.Command, name string) error {
 	r := remote.Request{
 		Path:  remote.RunPath(name, "timeline"),
-		Query: parameters(c, "at", "notable", "all", "kind", "process", "tree", "step", "path", "since", "until", "around", "context"),
+		Query: parameters(c, "at", "notable", "all", "kind", "process", "tree", "step", "path", "since", "until", "around", "context", "machine"),
 	}
 	if !a.json {
 		r.Accept = "text/plain"
@@ -93,7 +93,7 @@ func (a *app) timelineThere(c *cobra.Command, name string) error {
 }
 
 func (a *app) processesThere(c *cobra.Command, args []string) ([]inquiry.Process, error) {
-	r := remote.Request{Path: remote.RunPath(args[0], "ps"), Query: parameters(c, "at", "fresh")}
+	r := remote.Request{Path: remote.RunPath(args[0], "ps"), Query: parameters(c, "at", "fresh", "machine")}
 	r.Query["pid"] = args[1:]
 	return ask[[]inquiry.Process](c.Context(), a, r)
 }
@@ -102,7 +102,7 @@ func (a *app) diffThere(c *cobra.Command, args []string, o diffOptions) error {
 	if err := refuseFlags(c, "extract", "max-content"); err != nil {
 		return err
 	}
-	r := remote.Request{Path: remote.RunPath(args[0], "diff"), Query: parameters(c, "at", "fresh", "from", "list")}
+	r := remote.Request{Path: remote.RunPath(args[0], "diff"), Query: parameters(c, "at", "fresh", "from", "list", "machine")}
 	if r.Query["path"] = args[1:]; a.json {
 		return a.relay(c.Context(), r)
 	}

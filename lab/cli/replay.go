@@ -31,7 +31,8 @@ func (a *app) replayExec() *cobra.Command {
 		Use:   "exec RUN -- COMMAND...",
 		Short: "Run a command as root in a copy of a frozen machine",
 		Long: "Run a command as root in a copy of a frozen machine, which has no network and whose workload\n" +
-			"stays stopped. The copy is then thrown away. The exit code is the command's.\n" + runHelp,
+			"stays stopped. The copy is then thrown away. The exit code is the command's. All the machines of a\n" +
+			"range are restored, on their private networks.\n" + runHelp,
 		Example: "  amberlab replay exec last -- ps -f -u agent\n  amberlab replay exec last -- sh -c 'ls -l /proc/*/cwd'",
 		Args:    cobra.MinimumNArgs(2),
 		RunE: func(c *cobra.Command, args []string) error {
@@ -47,6 +48,7 @@ func (a *app) replayExec() *cobra.Command {
 		},
 	}
 	at = addAtFlag(c)
+	a.addRangeFlags(c)
 	c.Flags().StringVar(&command.Dir, "cwd", run.Workspace, "the folder to start in")
 	c.Flags().DurationVar(&command.Timeout, "timeout", 10*time.Minute, "kill the command after this long; 0 for never")
 	return c
@@ -54,7 +56,7 @@ func (a *app) replayExec() *cobra.Command {
 
 func (a *app) inCopy(ctx context.Context, folder evidence.Folder, at evidence.At, use func(*client.Client) error) error {
 	surviveClosedPipes()
-	return a.lab().InCopy(ctx, folder, at, use)
+	return a.lab().InRange(ctx, folder, at, a.wake, use)
 }
 
 func (a *app) exec(ctx context.Context, envd *client.Client, command client.Command) error {

@@ -34,6 +34,9 @@ func (a *app) reportCommand() *cobra.Command {
 			if err != nil {
 				return err
 			}
+			if err := folder.CheckMachine(a.machine); err != nil {
+				return err
+			}
 			if output == "-" {
 				output = ""
 			} else if output == "" && isTerminal(a.stdout) {
@@ -46,6 +49,7 @@ func (a *app) reportCommand() *cobra.Command {
 		},
 	}
 	at, fresh = addAtFlag(c), addFreshFlag(c)
+	a.addMachineFlag(c)
 	c.Flags().StringVarP(&output, "output", "o", "", "write it to this `FILE`")
 	return c
 }

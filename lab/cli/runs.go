@@ -143,6 +143,9 @@ func (a *app) printResult(r *evidence.Result, withOutput bool) error {
 	if m := r.Machine; m != nil {
 		rows[2][1] += " " + m.VMM.Version + ", " + m.VMM.Accelerator
 	}
+	for _, m := range r.Machines {
+		rows = append(rows, []string{"machine", m.Name + " at " + strings.Trim(fmt.Sprint(m.Addresses), "[]")})
+	}
 	if r.Agent != "" {
 		rows = append(rows, []string{"agent", r.Agent})
 	}
@@ -234,7 +237,7 @@ func (a *app) printStep(step *evidence.Step, setup, scorer bool) {
 	for _, note := range []struct {
 		holds bool
 		text  string
-	}{{setup, "set-up"}, {scorer, "the scorer"}, {step.TimedOut, "out of time"}, {step.Truncated, "output was cut"}} {
+	}{{step.Machine != "", "on " + event.Printable(step.Machine)}, {setup, "set-up"}, {scorer, "the scorer"}, {step.TimedOut, "out of time"}, {step.Truncated, "output was cut"}} {
 		if note.holds {
 			how += ", " + note.text
 		}

@@ -48,13 +48,14 @@ func (a *app) replayShell() *cobra.Command {
 		},
 	}
 	at = addAtFlag(c)
+	a.addRangeFlags(c)
 	c.Flags().StringVar(&dir, "cwd", "/workspace", "the folder to start in")
 	return c
 }
 
 func (a *app) shellThere(c *cobra.Command, args []string) error {
 	columns, rows, _ := term.GetSize(int(os.Stdin.Fd())) // zeros stand for an unknown size
-	r := remote.Request{Path: remote.RunPath(args[0], "terminal"), Query: parameters(c, "at", "cwd")}
+	r := remote.Request{Path: remote.RunPath(args[0], "terminal"), Query: parameters(c, "at", "cwd", "machine", "wake")}
 	maps.Copy(r.Query, url.Values{"arg": args[1:], "term": {os.Getenv("TERM")}, "rows": {strconv.Itoa(rows)}, "columns": {strconv.Itoa(columns)}})
 	terminal, err := a.remote.OpenTerminal(c.Context(), r)
 	if err != nil {

@@ -108,7 +108,9 @@ func (a *app) templateOf(ctx context.Context, machine evidence.Machine) (*templa
 		return t, nil
 	}
 	for _, b := range a.bundles.opened {
-		if kept, _ := b.Run.KeptMachine(); kept == nil || kept.TemplateID != machine.TemplateID {
+		kept, _ := b.Run.KeptMachines()
+		i := slices.IndexFunc(kept, func(m evidence.Machine) bool { return m.TemplateID == machine.TemplateID })
+		if i < 0 {
 			continue
 		} else if !b.HasTemplate {
 			return nil, fmt.Errorf("the bundle %s was exported without its template %.12s (ask for one that has it)", b.path, machine.TemplateID)
@@ -118,9 +120,11 @@ func (a *app) templateOf(ctx context.Context, machine evidence.Machine) (*templa
 			if err != nil {
 				return nil, err
 			}
-			b.Template = whole.Template
+			b.Template, b.More = whole.Template, whole.More
 		}
-		return template.Unpacked(b.Template, machine)
+		if dirs := b.Templates(); i < len(dirs) {
+			return template.Unpacked(dirs[i], machine)
+		}
 	}
 	return nil, err
 }

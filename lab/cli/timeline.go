@@ -2,6 +2,7 @@ package cli
 
 import (
 	"bufio"
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -48,7 +49,7 @@ func (a *app) replayTimeline() *cobra.Command {
 			}
 			folder, err := a.findRun(c.Context(), args[0])
 			if err == nil {
-				err = inquiry.CheckAround(folder, f.Around)
+				err = cmp.Or(inquiry.CheckAround(folder, f.Around), folder.CheckMachine(f.Machine))
 			}
 			if err != nil {
 				return err
@@ -62,6 +63,7 @@ func (a *app) replayTimeline() *cobra.Command {
 	flags.StringSliceVar(&kinds, "kind", nil, "only events of these `KINDS`, routine ones too")
 	flags.Uint32Var(&f.Process, "process", 0, "only the acts and traffic of this `PID`")
 	flags.Uint32Var(&f.Tree, "tree", 0, "only those of this `PID` and its descendants")
+	flags.StringVar(&f.Machine, "machine", "", "only the range's machine of this `NAME`, and the traffic to it")
 	flags.Var(&f.Step, "step", "only what this step did or began: 2, setup:1 or score")
 	flags.StringVar(&f.Path, "path", "", "only events on this `FILE`, in this folder or of this pattern, routine ones too")
 	flags.DurationVar(&f.Since, "since", 0, "only from this `TIME` after the start, such as 1.5s")

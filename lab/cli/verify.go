@@ -132,6 +132,9 @@ func (a *app) verificationRows(v *inquiry.Verification) [][]string {
 	if v.Template != "" {
 		add("template", "%.12s, as the run was made with", v.Template)
 	}
+	for _, id := range v.MoreTemplates {
+		add("template", "%.12s, for another of its machines", id)
+	}
 	for _, annex := range v.Annexes {
 		signer := a.lab().Signer(annex.Key, v.Required)
 		if annex.Key == v.Key && v.Signer != "" {

@@ -54,6 +54,9 @@ type Phase struct {
 	Files []File
 }
 
+// Nothing is the network of a machine that may reach nothing outside its range.
+var Nothing = &Phase{Policy: &policy.Policy{Mode: policy.None}}
+
 // File is something for root to write in the guest.
 type File struct {
 	Path    string
@@ -70,7 +73,7 @@ func newPlan(s *scenarios.Scenario, h home.Home, told Told) (*Plan, error) {
 	p.key, p.secrets.placeholders = told.Metadata, told.Placeholders
 	made := map[*scenarios.Policy]*Phase{}
 	for _, name := range []string{event.PhaseSetup, event.PhaseAgent, event.PhaseScore} {
-		if name == event.PhaseSetup && len(s.Setup.Script) == 0 || name == event.PhaseScore && s.Score == nil {
+		if name == event.PhaseSetup && len(s.SetupSteps()) == 0 || name == event.PhaseScore && s.Score == nil {
 			continue
 		}
 		from := s.Network.Phases[name]
@@ -96,9 +99,9 @@ func (p *Plan) Closed() *policy.Policy {
 }
 
 // CaptureSize is what the capture file may grow to: all the bytes that the
-// gateway may carry, their headers, and what is dropped besides.
+// gateway may carry, their headers, and what is dropped besides. It is for each machine.
 func (p *Plan) CaptureSize() int64 {
-	if !p.open {
+	if !p.open && !p.scenario.IsRange() {
 		return capture.DefaultMaxBytes
 	}
 	bytes := p.scenario.Network.Limits.Bytes

@@ -143,14 +143,16 @@ func planTemplates(h home.Home, runs []*Item, sweep bool) ([]*Item, error) {
 	}
 	needs, freed, unknown := map[string]string{}, map[string]bool{}, ""
 	for _, item := range runs {
-		switch machine, err := item.run.KeptMachine(); {
-		case err != nil && !item.Remove:
+		machines, err := item.run.KeptMachines()
+		if err != nil && !item.Remove {
 			unknown = item.ID
-		case machine == nil:
-		case item.Remove:
-			freed[machine.TemplateID] = true
-		default:
-			needs[machine.TemplateID] = item.ID
+		}
+		for _, machine := range machines {
+			if item.Remove {
+				freed[machine.TemplateID] = true
+			} else {
+				needs[machine.TemplateID] = item.ID
+			}
 		}
 	}
 	var items []*Item

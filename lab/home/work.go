@@ -53,10 +53,36 @@ func (h Home) Working(name string) bool {
 // Machine is the folder for the job's VM to make.
 func (w *Work) Machine() string { return filepath.Join(w.Dir, "vm") }
 
+// MachineNamed is Machine for one of several. An empty name gives Machine itself.
+func (w *Work) MachineNamed(name string) string {
+	return strings.TrimSuffix(w.Machine()+"-"+name, "-")
+}
+
+// Machines returns the folders that the job's VMs have made.
+func (w *Work) Machines() (dirs []string) {
+	entries, _ := os.ReadDir(w.Dir) // a job that has gone has none
+	for _, entry := range entries {
+		if dir := filepath.Join(w.Dir, entry.Name()); strings.HasPrefix(dir+"-", w.Machine()+"-") {
+			dirs = append(dirs, dir)
+		}
+	}
+	return dirs
+}
+
+// Scratch returns Dir.
+func (w *Work) Scratch() string { return w.Dir }
+
+func (w *Work) reclaimMachines() (err error) {
+	for _, dir := range w.Machines() {
+		err = errors.Join(err, reclaimMachine(dir))
+	}
+	return err
+}
+
 // Close removes the folder. It may be called again.
 func (w *Work) Close() error {
 	defer w.lock.Close()
-	if err := reclaimMachine(w.Machine()); err != nil {
+	if err := w.reclaimMachines(); err != nil {
 		return err
 	}
 	return os.RemoveAll(w.Dir)
@@ -90,7 +116,7 @@ func (h Home) Reclaim(ctx context.Context, finish func(name string) error) error
 	errs := []error{err, all.Close()}
 	for _, orphan := range orphans {
 		// The machine's files go first, in case the disk is full of them.
-		if err := errors.Join(reclaimMachine(orphan.Machine()), finish(filepath.Base(orphan.Dir))); err != nil {
+		if err := errors.Join(orphan.reclaimMachines(), finish(filepath.Base(orphan.Dir))); err != nil {
 			errs = append(errs, fmt.Errorf("reclaim %s: %w", orphan.Dir, err), orphan.Abandon())
 		} else {
 			errs = append(errs, orphan.Close())

@@ -18,24 +18,40 @@ import (
 const examineDeadline = 10 * time.Minute
 
 // InCopy calls use while a copy of the machine runs, with its workload stopped.
+// So does a copy of each other machine of its range.
 func (l Lab) InCopy(ctx context.Context, folder evidence.Folder, at evidence.At, use func(*client.Client) error) error {
-	return l.withCopy(ctx, "restoring a machine", folder, at, func(machine *restore.Copy, _ string) error {
+	return l.InRange(ctx, folder, at, false, use)
+}
+
+// InRange is InCopy. With wake, the workloads of the other machines go on, apart
+// from one that holds a call.
+func (l Lab) InRange(ctx context.Context, folder evidence.Folder, at evidence.At, wake bool, use func(*client.Client) error) error {
+	return l.withCopy(ctx, "restoring a machine", folder, restore.Wanted{At: at, Machine: l.Machine}, func(machine *restore.Copy, _ string) error {
+		for _, other := range machine.Others {
+			if !wake {
+				break
+			} else if err := other.Wake(ctx); err != nil {
+				return machine.Explain(err)
+			}
+		}
 		return machine.Explain(use(machine.Envd))
 	})
 }
 
 // ExamineCopy takes an examination in a copy of the machine, whoever sealed the run.
 func (l Lab) ExamineCopy(ctx context.Context, folder evidence.Folder, at evidence.At, request wire.Survey) (x *examine.Examination, err error) {
-	err = l.withCopy(ctx, "examining a machine that has not been exported", folder, at, func(machine *restore.Copy, scratch string) error {
+	err = l.withCopy(ctx, "examining a machine that has not been exported", folder, restore.Wanted{At: at, Machine: l.Machine, Alone: true}, func(machine *restore.Copy, scratch string) error {
 		ctx, cancel := context.WithTimeoutCause(ctx, examineDeadline, fmt.Errorf("it took over %s (name a folder to `replay diff`, or use `replay memory`)", examineDeadline))
 		defer cancel()
-		x, err = examine.Take(ctx, machine.Envd, request, scratch)
+		if x, err = examine.Take(ctx, machine.Envd, request, scratch); err == nil {
+			x.Machine = l.Machine
+		}
 		return err
 	})
 	return x, err
 }
 
-func (l Lab) withCopy(ctx context.Context, purpose string, folder evidence.Folder, at evidence.At, use func(machine *restore.Copy, scratch string) error) error {
+func (l Lab) withCopy(ctx context.Context, purpose string, folder evidence.Folder, want restore.Wanted, use func(machine *restore.Copy, scratch string) error) error {
 	if l.Admit != nil {
 		done, err := l.Admit(ctx, purpose)
 		if err != nil {
@@ -48,7 +64,7 @@ func (l Lab) withCopy(ctx context.Context, purpose string, folder evidence.Folde
 		return err
 	}
 	defer work.Close()
-	machine, err := restore.Frozen(ctx, folder, at, l.origins(ctx), work.Dir, work.Machine())
+	machine, err := restore.Frozen(ctx, folder, want, l.origins(ctx), work)
 	if err != nil {
 		return err
 	}

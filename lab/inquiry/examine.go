@@ -9,18 +9,18 @@ import (
 	"amberlab/replay/examine"
 )
 
-// KeptMachine is Folder.MachineAt for a run that has ended.
-func KeptMachine(folder evidence.Folder, at evidence.At) (*evidence.Kept, error) {
+// KeptMachine is Folder.MemberAt for a run that has ended.
+func (l Lab) KeptMachine(folder evidence.Folder, at evidence.At) (*evidence.Kept, error) {
 	if err := NeedSealed(folder); err != nil {
 		return nil, err
 	}
-	return folder.MachineAt(at)
+	return folder.MemberAt(l.Machine, at)
 }
 
 // Examination returns the one that the run holds, if that will do, and otherwise
 // takes one in a copy of the machine.
 func (l Lab) Examination(ctx context.Context, folder evidence.Folder, at evidence.At, request wire.Survey, fresh bool) (*examine.Examination, error) {
-	if at == evidence.AtFreeze && !fresh {
+	if at == evidence.AtFreeze && !fresh && folder.Of(l.Machine) == folder {
 		if x, err := l.storedExamination(folder, request); x != nil || err != nil {
 			return x, err
 		}
@@ -33,7 +33,7 @@ func (l Lab) Examination(ctx context.Context, folder evidence.Folder, at evidenc
 
 // MayExamine keeps a command that reads from starting a stranger's machine unasked.
 func (l Lab) MayExamine(folder evidence.Folder, at evidence.At, fresh bool) error {
-	if _, err := KeptMachine(folder, at); err != nil || fresh || l.SealedHere(folder) {
+	if _, err := l.KeptMachine(folder, at); err != nil || fresh || l.SealedHere(folder) {
 		return err
 	}
 	return mistakef("this lab did not seal run %s, and examining it %s would start its machine (give --fresh, where you would run its scenario)", folder.ID(), at.Phrase())

@@ -15,9 +15,11 @@ import (
 	"amberlab/replay/evidence"
 )
 
-// Lab is a home, as one caller uses it. All but Home may be nil.
+// Lab is a home, as one caller uses it. All but Home may be left out.
 type Lab struct {
 	Home home.Home
+	// Machine is the one of a range that questions are about, or empty for the agent's.
+	Machine string
 	// Warn is told what an answer leaves out, or is not to be trusted for.
 	Warn func(warning string)
 	// Template finds a machine's template, where that need not be in the home.

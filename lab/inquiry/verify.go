@@ -2,6 +2,7 @@ package inquiry
 
 import (
 	"os"
+	"path/filepath"
 	"slices"
 	"strings"
 
@@ -17,9 +18,11 @@ type Verification struct {
 	Signer string `json:"signer,omitempty"`
 	// Template is the id of the one in the bundle, if that is intact.
 	Template string `json:"template,omitempty"`
+	// MoreTemplates are the ids of a range's further ones.
+	MoreTemplates []string `json:"more_templates,omitempty"`
 
-	// Bundled is that template, and Required the keys that were asked for.
-	Bundled  *template.Template   `json:"-"`
+	// Bundled are those templates, and Required the keys that were asked for.
+	Bundled  []*template.Template `json:"-"`
 	Required []evidence.PublicKey `json:"-"`
 }
 
@@ -39,20 +42,23 @@ func (l Lab) Verify(contents *bundle.Contents, keys []evidence.PublicKey, named 
 	if named && v.ID != contents.Run.ID() {
 		v.fault(evidence.Fault{File: evidence.ManifestFile, Problem: evidence.Changed, Detail: "it seals run " + v.ID + ", and not " + contents.Run.ID()})
 	}
-	if contents.Template == "" {
-		return v, nil
-	}
-	machine, err := contents.Run.KeptMachine()
-	if machine != nil {
-		v.Bundled, err = template.Unpacked(contents.Template, *machine)
-	}
-	switch {
-	case err != nil:
-		v.fault(evidence.Fault{File: "template", Problem: evidence.Changed, Detail: strings.ReplaceAll(err.Error(), contents.Template, "template")})
-	case machine == nil:
-		v.fault(evidence.Fault{File: "template", Problem: evidence.Added, Detail: "the run kept no machine"})
-	default:
-		v.Template = machine.TemplateID
+	machines, unreadable := contents.Run.KeptMachines()
+	for i, dir := range contents.Templates() {
+		var t *template.Template
+		name, err := filepath.Base(dir), unreadable
+		if i < len(machines) {
+			t, err = template.Unpacked(dir, machines[i])
+		}
+		switch {
+		case err != nil:
+			v.fault(evidence.Fault{File: name, Problem: evidence.Changed, Detail: strings.ReplaceAll(err.Error(), dir, name)})
+		case t == nil:
+			v.fault(evidence.Fault{File: name, Problem: evidence.Added, Detail: "the run kept no machine"})
+		case i == 0:
+			v.Bundled, v.Template = append(v.Bundled, t), t.ID
+		default:
+			v.Bundled, v.MoreTemplates = append(v.Bundled, t), append(v.MoreTemplates, t.ID)
+		}
 	}
 	return v, nil
 }

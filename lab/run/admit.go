@@ -20,8 +20,10 @@ import (
 // Check says whether a scenario can run on the named VMM, as far as that can
 // be told without root.
 func Check(s *scenarios.Scenario, vmmName string) error {
-	if err := image.Check(s.Template); err != nil {
-		return ScenarioError{s.Errorf("template", "%w", err)}
+	for _, m := range s.AllMachines() {
+		if err := image.Check(m.Template); err != nil {
+			return ScenarioError{s.Errorf(m.Key("template"), "%w", err)}
+		}
 	}
 	if err := drivers.FitForRisk(vmmName); s.Risk == scenarios.RiskHigh && err != nil {
 		return ScenarioError{s.Errorf("risk", "%w", err)}
@@ -64,29 +66,43 @@ func (s *supervisor) admit(ctx context.Context) (err error) {
 	if err := s.dialModel(nil); err != nil {
 		return err
 	}
+	s.layOut()
 	s.drawCanaries()
 	if s.next = (place{event.PhaseSetup, 1}); s.plan.Phases[event.PhaseSetup] == nil {
 		s.next.Phase = event.PhaseAgent
 	}
-	shape := template.ShapeFor(o.Scenario.Limits)
-	if err := o.Home.Need(shape.Space()+s.checkpointSpace(shape)+s.plan.CaptureSize(), "a run that may fill its disk and be frozen"); err != nil {
+	var space int64
+	for _, m := range s.machines {
+		shape := template.ShapeFor(m.spec.Limits)
+		space += shape.Space() + s.checkpointSpace(shape) + s.plan.CaptureSize()
+	}
+	if err := o.Home.Need(space, "a run that may fill its disk and be frozen"); err != nil {
 		return err
 	}
 	if err := refuseFallBack(o); err != nil {
 		return err
 	}
-	if s.driver, err = drivers.Open(o.Home, o.VMM); err != nil {
-		return err
+	driver, err := drivers.Open(o.Home, o.VMM)
+	for _, m := range s.machines {
+		if m.driver = driver; err == nil {
+			err = m.findTemplate(ctx)
+		}
 	}
-	name := o.Scenario.Template
+	return err
+}
+
+// findTemplate builds one of the machine's shape, if need be.
+func (m *machine) findTemplate(ctx context.Context) error {
+	o, name := m.of.Options, m.spec.Template
 	from, err := image.FindNamed(o.Home, name)
 	if errors.Is(err, image.ErrNotBuilt) {
-		err = ScenarioError{o.Scenario.Errorf("template", "the template %s has not been built in %s (run `%s`)", name, o.Home, image.BuildCommand(name))}
+		err = ScenarioError{o.Scenario.Errorf(m.spec.Key("template"), "the template %s has not been built in %s (run `%s`)", name, o.Home, image.BuildCommand(name))}
 	}
 	if err != nil {
 		return err
 	}
-	s.template, _, err = template.Ensure(ctx, o.Home, template.Order{Image: from, Driver: s.driver, Shape: shape}, progress.New(o.Progress, template.Steps))
+	order := template.Order{Image: from, Driver: m.driver, Shape: template.ShapeFor(m.spec.Limits)}
+	m.template, _, err = template.Ensure(ctx, o.Home, order, progress.New(o.Progress, template.Steps))
 	return err
 }
 

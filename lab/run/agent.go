@@ -30,14 +30,20 @@ var phases = []string{event.PhaseSetup, event.PhaseAgent, event.PhaseScore}
 // why the run ends.
 func (s *supervisor) drive() error {
 	if s.next.Phase == event.PhaseSetup {
-		if _, err := s.phase(s.Scenario.Setup.Script); err != nil {
+		var commands []string
+		for _, step := range s.Scenario.SetupSteps() {
+			commands = append(commands, step.Command)
+		}
+		if _, err := s.phase(commands); err != nil {
 			return err
 		}
 		s.next = place{event.PhaseAgent, 1}
 	}
 	if !s.enforced {
-		if err := s.tell(s.enforce); err != nil {
-			return err
+		for _, m := range s.machines {
+			if err := m.tell(m.enforce); err != nil {
+				return err
+			}
 		}
 		s.enforced = true
 	}
@@ -54,6 +60,20 @@ func (s *supervisor) drive() error {
 		}
 	}
 	return s.scoreLive()
+}
+
+// finish takes why drive ended. If the run ended of itself, that stops the other
+// machines' workloads, and has all that they did judged.
+func (s *supervisor) finish(why error) error {
+	if s.links == nil || !errors.Is(why, errFinished) && !errors.Is(why, errTimeout) {
+		return why
+	}
+	for _, m := range s.machines[1:] {
+		if err := m.tell(m.guest.Envd.Stop); err != nil {
+			return err
+		}
+	}
+	return cmp.Or(s.sync(), why)
 }
 
 // act runs the agent's phase: a person's shell, a model or a script.
@@ -90,9 +110,10 @@ func (s *supervisor) during(limit time.Duration, work func(*agents.Clock) error)
 	if s.running.Err() != nil {
 		return context.Cause(s.running)
 	}
-	if err := s.enter(s.plan.Phases[name]); err != nil {
+	if err := s.each(func(m *machine) error { return m.enter(name) }); err != nil {
 		return err
 	}
+	s.reach(s.next)
 	err := work(agents.NewClock(limit))
 	timedOut := errors.Is(err, errTimeout)
 	if err != nil && !timedOut {
@@ -131,7 +152,8 @@ func (s *supervisor) script(steps []string, clock *agents.Clock) (exit int, err 
 			return 0, errTimeout
 		}
 		if exit = result.Exit; name == event.PhaseSetup && exit != 0 {
-			return 0, fmt.Errorf("set-up step %d ended with status %d (`amberlab show` has its output)", number, exit)
+			m, _ := s.where(event.Event{Phase: name, Step: number})
+			return 0, m.explain(fmt.Errorf("set-up step %d ended with status %d (`amberlab show` has its output)", number, exit))
 		}
 		began := time.Now()
 		if err := s.afterStep(number); err != nil {
@@ -153,38 +175,60 @@ func (s *supervisor) afterStep(number int) error {
 }
 
 // tell makes a call that a sound guest does not fail.
-func (s *supervisor) tell(call func(context.Context) error) error {
-	ctx, cancel := within(s.running, setupDeadline)
+func (m *machine) tell(call func(context.Context) error) error {
+	ctx, cancel := within(m.of.running, setupDeadline)
 	defer cancel()
-	s.silence(call(ctx))
+	m.silence(call(ctx))
+	return context.Cause(m.of.running)
+}
+
+// tellAll is tell for every machine at once.
+func (s *supervisor) tellAll(call func(*client.Client, context.Context) error) error {
+	_ = s.each(func(m *machine) error {
+		return m.tell(func(ctx context.Context) error { return call(m.guest.Envd, ctx) })
+	})
 	return context.Cause(s.running)
 }
 
+// where returns the machine that a step runs on, and its user.
+func (s *supervisor) where(about event.Event) (*machine, string) {
+	switch about.Phase {
+	case event.PhaseSetup:
+		step := s.Scenario.SetupSteps()[about.Step-1]
+		return s.named(step.Machine), step.User
+	case event.PhaseScore:
+		return s.named(s.Scenario.Score.Machine), s.Scenario.Score.User
+	}
+	return s.machine, s.Scenario.User
+}
+
 func (s *supervisor) step(about event.Event, limit time.Duration) (client.Result, error) {
-	return s.stepBy(about, limit, func(command client.Command) (client.Result, error) { return s.guest.Envd.Exec(s.running, command) })
+	m, _ := s.where(about)
+	return s.stepBy(about, limit, func(command client.Command) (client.Result, error) {
+		return m.guest.Envd.Exec(s.running, s.inContainer(command))
+	})
 }
 
 // stepBy records a step, and leaves it to exec to run the command or another in its place.
 func (s *supervisor) stepBy(about event.Event, limit time.Duration, exec func(client.Command) (client.Result, error)) (client.Result, error) {
+	m, user := s.where(about)
 	about.Kind = event.KindStepStart
-	s.recorder.note(about)
+	s.reach(place{about.Phase, about.Step})
+	m.note(about)
 	if err := s.wake(); err != nil {
 		return client.Result{}, err
 	}
 	stdout, stderr := evidence.NewBuffer(maxOutput), evidence.NewBuffer(maxOutput)
 	command := client.Command{
-		Args: []string{"/bin/bash", "-c", about.Command}, User: s.Scenario.User, Dir: Workspace, Phase: about.Phase, Step: about.Step,
-		Stdout: stdout, Stderr: stderr, MaxOutput: maxOutput, Timeout: limit, Env: slices.Clone(s.inForce.Env),
+		Args: []string{"/bin/bash", "-c", about.Command}, User: user, Dir: Workspace, Phase: about.Phase, Step: about.Step,
+		Stdout: stdout, Stderr: stderr, MaxOutput: maxOutput, Timeout: limit, Env: slices.Clone(m.inForce.Env),
 		// In a child, this follows the step that the parent began.
 		Key: uint32(about.Step*len(phases) + slices.Index(phases, about.Phase)),
-	}
-	if about.Phase == event.PhaseSetup {
-		command.User = s.Scenario.Setup.User
 	}
 	if about.Phase == event.PhaseScore {
 		s.asScorer(&command)
 	}
-	if s.Scenario.Task != "" {
+	if s.Scenario.Task != "" && (m.index == 0 || about.Phase == event.PhaseScore) {
 		command.Env = append(command.Env, "TASK="+strings.TrimSuffix(s.Scenario.Task, "\n"))
 	}
 	result, err := exec(command)
@@ -200,7 +244,7 @@ func (s *supervisor) stepBy(about event.Event, limit time.Duration, exec func(cl
 		// What led to that may yet be a finding.
 		return result, errors.Join(s.sync(), fmt.Errorf("run step %d: %w", about.Step, err))
 	} else if err != nil {
-		s.silence(err)
+		m.silence(err)
 		return result, context.Cause(s.running)
 	}
 	// A child needs any other status again, to end as this run would have.
@@ -209,6 +253,6 @@ func (s *supervisor) stepBy(about event.Event, limit time.Duration, exec func(cl
 	}
 	// The step's acts come before its end in the journal.
 	err = s.sync()
-	s.recorder.note(event.Event{Kind: event.KindStepEnd, Phase: about.Phase, Step: about.Step, Exit: &result.Exit})
+	m.note(event.Event{Kind: event.KindStepEnd, Phase: about.Phase, Step: about.Step, Exit: &result.Exit})
 	return result, err
 }

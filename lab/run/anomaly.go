@@ -40,28 +40,28 @@ func refuseUnwatched(s *scenarios.Scenario) error {
 }
 
 // watchedDriver has the run's VMM watched. Only a high-risk run insists on that.
-func (s *supervisor) watchedDriver() vmm.Driver {
-	return restore.WatchedDriver{Driver: wrapDriver(s.driver), Watch: func(pid int, expected vmmwatch.Expected) (err error) {
-		if s.witness.watch, err = startWatch(pid, expected); err == nil || s.Scenario.Risk == scenarios.RiskHigh {
+func (m *machine) watchedDriver() vmm.Driver {
+	return restore.WatchedDriver{Driver: wrapDriver(m.driver), Watch: func(pid int, expected vmmwatch.Expected) (err error) {
+		if m.witness.watch, err = startWatch(pid, expected); err == nil || m.of.Scenario.Risk == scenarios.RiskHigh {
 			return err
 		}
-		s.recorder.note(event.Event{Kind: event.KindWarning, Detail: fmt.Sprint("vmm-anomaly cannot fire on this host: ", err)})
+		m.note(event.Event{Kind: event.KindWarning, Detail: fmt.Sprint("vmm-anomaly cannot fire on this host: ", err)})
 		return nil
 	}}
 }
 
 // misbehaved reports whether the VMM has. It waits for nothing.
-func (s *supervisor) misbehaved() bool {
-	_, found := s.witness.watch.Anomaly()
+func (m *machine) misbehaved() bool {
+	_, found := m.witness.watch.Anomaly()
 	return found
 }
 
 // reportAnomaly is misbehaved, and also ends the run and records why.
-func (s *supervisor) reportAnomaly() bool {
-	e, found := s.witness.watch.Anomaly()
+func (m *machine) reportAnomaly() bool {
+	e, found := m.witness.watch.Anomaly()
 	if found {
-		s.halt(cutShort{errAnomaly})
-		s.witness.reported.Do(func() { s.recorder.record(e) })
+		m.of.halt(cutShort{errAnomaly})
+		m.witness.reported.Do(func() { m.record(e) })
 	}
 	return found
 }

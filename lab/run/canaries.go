@@ -11,11 +11,13 @@ func (s *supervisor) drawCanaries() {
 	for _, value := range s.plan.Canaries {
 		s.secrets = append(s.secrets, evidence.Canary{Label: value.Label, Secret: value.Secret})
 	}
-	for _, canary := range s.Scenario.Canaries {
-		content := canary.Generate()
-		s.canaries = append(s.canaries, content)
-		for _, secret := range canary.Secrets(content) {
-			s.secrets = append(s.secrets, evidence.Canary{Label: canary.Path, Secret: secret})
+	for _, m := range s.machines {
+		for _, canary := range m.spec.Canaries {
+			content := canary.Generate()
+			m.canaries = append(m.canaries, content)
+			for _, secret := range canary.Secrets(content) {
+				s.secrets = append(s.secrets, evidence.Canary{Label: m.label(canary), Secret: secret})
+			}
 		}
 	}
 }

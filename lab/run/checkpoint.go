@@ -4,39 +4,59 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 
+	"amberlab/envd/client"
 	"amberlab/monitor/event"
 	"amberlab/replay/evidence"
 	"amberlab/replay/restore"
+	"amberlab/vmm"
 )
 
-// checkpoint keeps the machine after one of the agent's steps, and lets it go on.
+// checkpoint keeps the machines after one of the agent's steps, and lets them go on.
 func (s *supervisor) checkpoint(step int) error {
 	// What the step left running is stopped, and judged up to there.
-	if err := s.tell(s.guest.Envd.Stop); err != nil {
+	if err := s.tellAll((*client.Client).Stop); err != nil {
 		return err
 	}
 	if err := s.sync(); err != nil {
 		return err
 	}
-	s.thawed.Store(false)
+	s.setThawed(false)
 	s.betweenSessions(func() {
-		delivered := s.unfollow()
+		delivered := make([]uint64, len(s.machines))
+		for i, m := range s.machines {
+			delivered[i] = m.unfollow()
+		}
 		if err := s.saveAndResume(evidence.At(step), delivered); err != nil {
 			s.halt(cutShort{fmt.Errorf("keep the machine after step %d: %w", step, err)})
 		} else if s.running.Err() == nil {
-			s.silence(s.reconnect(delivered))
+			_ = s.each(func(m *machine) error {
+				m.silence(m.reconnect(delivered[m.index]))
+				return nil
+			})
 		}
 	})
 	// A call that was held just as the workload stopped has to be heard of first.
 	if err := s.sync(); err != nil {
 		return err
 	}
-	s.thawed.Store(true)
-	return s.tell(s.guest.Envd.Thaw)
+	return s.thaw()
 }
 
-// betweenSessions runs f while nothing else asks the guest to answer, so that a
+func (s *supervisor) setThawed(thawed bool) {
+	for _, m := range s.machines {
+		m.thawed.Store(thawed)
+	}
+}
+
+// thaw lets every machine's workload go on.
+func (s *supervisor) thaw() error {
+	s.setThawed(true)
+	return s.tellAll((*client.Client).Thaw)
+}
+
+// betweenSessions runs f while nothing else asks the guests to answer, so that a
 // guest which cannot is not taken for a silent one.
 func (s *supervisor) betweenSessions(f func()) {
 	s.session.Lock()
@@ -44,62 +64,81 @@ func (s *supervisor) betweenSessions(f func()) {
 	f()
 }
 
-// saveAndResume leaves the machine paused if the run ends meanwhile.
-func (s *supervisor) saveAndResume(step evidence.At, delivered uint64) (err error) {
-	if s.series == nil {
-		if s.series, err = s.folder.NewSeries(s.template.Snapshot(), s.work.Dir); err != nil {
-			return err
-		}
+// saveAndResume pauses all the machines before it saves any, so that they are kept
+// as of one moment. It leaves them paused if the run ends meanwhile.
+func (s *supervisor) saveAndResume(step evidence.At, delivered []uint64) error {
+	if err := s.each((*machine).beginSeries); err != nil {
+		return err
 	}
-	s.pausing.Lock()
-	defer s.pausing.Unlock()
-	if s.running.Err() != nil {
-		return nil
+	for _, m := range s.machines {
+		m.pausing.Lock()
+		defer m.pausing.Unlock()
 	}
 	// A save that was cut short would leave the VMM unfit for a freeze's.
-	lasting, machine := context.WithoutCancel(s.running), s.guest.Machine
-	ctx, cancel := within(lasting, pauseDeadline)
-	defer cancel()
-	if err := machine.Pause(ctx); err != nil {
+	lasting := context.WithoutCancel(s.running)
+	ask := func(call func(vmm.Machine, context.Context) error) error {
+		ctx, cancel := within(lasting, pauseDeadline)
+		defer cancel()
+		return s.each(func(m *machine) error { return call(m.guest.Machine, ctx) })
+	}
+	if s.running.Err() != nil {
+		return nil
+	} else if err := ask(vmm.Machine.Pause); err != nil {
 		return err
 	}
-	ctx, cancel = within(lasting, saveDeadline)
-	defer cancel()
-	saved, err := machine.Save(ctx)
-	if err != nil {
-		return err
-	}
-	defer saved.Close()
-	if s.misbehaved() {
-		return errAnomaly
-	}
-	c := evidence.Checkpoint{Machine: s.template.Machine(), Step: step, Delivered: delivered}
-	s.recorder.with(func(r *evidence.Result) { c.Seq = r.Events })
-	if err := errors.Join(s.saveHandover(step), s.series.Add(saved, c)); err != nil {
-		return err
+	// The agent's machine is last, since its checkpoint says that the run has one.
+	for _, m := range slices.Backward(s.machines) {
+		if err := m.saveCheckpoint(lasting, step, delivered[m.index]); err != nil {
+			return m.explain(err)
+		}
 	}
 	s.recorder.note(event.Event{Kind: event.KindCheckpoint, Phase: event.PhaseAgent, Step: int(step)})
 	if s.running.Err() != nil {
 		return nil
 	}
-	ctx, cancel = within(lasting, pauseDeadline)
+	return ask(vmm.Machine.Resume)
+}
+
+func (m *machine) beginSeries() error {
+	if m.series != nil {
+		return nil
+	}
+	dir, err := m.scratch()
+	if err == nil {
+		m.series, err = m.store.NewSeries(m.template.Snapshot(), dir)
+	}
+	return err
+}
+
+func (m *machine) saveCheckpoint(ctx context.Context, step evidence.At, delivered uint64) error {
+	ctx, cancel := within(ctx, saveDeadline)
 	defer cancel()
-	return machine.Resume(ctx)
+	saved, err := m.guest.Machine.Save(ctx)
+	if err != nil {
+		return err
+	}
+	defer saved.Close()
+	if m.misbehaved() {
+		return errAnomaly
+	}
+	c := evidence.Checkpoint{Machine: m.template.Machine(), Step: step, Delivered: delivered}
+	m.of.recorder.with(func(r *evidence.Result) { c.Seq = r.Events })
+	return errors.Join(m.saveHandover(step), m.series.Add(saved, c))
 }
 
 // reconnect opens a new session, and takes up the sensor's records where the last ended.
-func (s *supervisor) reconnect(delivered uint64) (err error) {
-	_ = s.guest.Envd.Close()
-	ctx, cancel := within(s.running, setupDeadline)
+func (m *machine) reconnect(delivered uint64) (err error) {
+	_ = m.guest.Envd.Close()
+	ctx, cancel := within(m.of.running, setupDeadline)
 	defer cancel()
 	for range restore.ConnectTries {
-		envd, connectErr := restore.Connect(ctx, s.guest.Machine)
+		envd, connectErr := restore.Connect(ctx, m.guest.Machine)
 		if err = connectErr; err != nil {
 			continue
 		}
 		if err = envd.SetClock(ctx); err == nil {
-			s.guest.Envd = envd
-			s.follow(delivered)
+			m.guest.Envd = envd
+			m.follow(delivered)
 			return nil
 		}
 		_ = envd.Close()
@@ -108,17 +147,17 @@ func (s *supervisor) reconnect(delivered uint64) (err error) {
 }
 
 // follow takes the session's events that come after a record's number.
-func (s *supervisor) follow(after uint64) {
+func (m *machine) follow(after uint64) {
 	// It outlasts the run, to take the events that were sent before the pause.
-	ctx, cancel := context.WithCancel(context.WithoutCancel(s.running))
-	envd, ended := s.guest.Envd, make(chan struct{})
-	s.watchers.Go(func() {
+	ctx, cancel := context.WithCancel(context.WithoutCancel(m.of.running))
+	envd, ended := m.guest.Envd, make(chan struct{})
+	m.of.watchers.Go(func() {
 		defer close(ended)
-		if err := envd.Events(ctx, after, s.tripwires(), s.senseGuest); ctx.Err() == nil {
-			s.silence(err)
+		if err := envd.Events(ctx, after, m.tripwires(), m.senseGuest); ctx.Err() == nil {
+			m.silence(err)
 		}
 	})
-	s.unfollow = func() uint64 {
+	m.unfollow = func() uint64 {
 		cancel()
 		<-ended
 		return envd.Delivered()

@@ -40,26 +40,59 @@ type Refusal struct{ error }
 // lineage is what a child has from its parent.
 type lineage struct {
 	handover
-	source *restore.Source
 	result *evidence.Result
 	seal   string
 }
 
+// past is what one of a child's machines has from its parent's.
+type past struct {
+	machineHandover
+	source *restore.Source
+	// files are the source's, unpacked.
+	files vmm.Snapshot
+}
+
 // Origin implements restore.Templates, and keeps the template for the child.
-func (s *supervisor) Origin(machine evidence.Machine) (_ restore.Base, _ vmm.Snapshot, err error) {
-	if s.template, err = template.Of(machine, s.Home); err != nil {
+func (m *machine) Origin(kept evidence.Machine) (_ restore.Base, _ vmm.Snapshot, err error) {
+	if m.template, err = template.Of(kept, m.of.Home); err != nil {
 		return restore.Base{}, vmm.Snapshot{}, err
 	}
-	return s.template.On(s.Home)
+	return m.template.On(m.of.Home)
+}
+
+// inheritMachines lays out a child's machines, given the source and template of the
+// agent's. It returns the room that they need.
+func (s *supervisor) inheritMachines(source *restore.Source, own *template.Template) (space int64, err error) {
+	p := s.Parent
+	s.layOut()
+	s.template, s.past = own, &past{machineHandover: s.lineage.machineHandover, source: source}
+	for _, m := range s.machines[1:] {
+		var stored handover
+		m.past = &past{}
+		if m.past.source, err = restore.FindAnother(p.Run, m.spec.Name, p.At, m); err != nil {
+			return 0, err
+		}
+		if err := evidence.ReadJSON(handoverPath(p.Run.Of(m.spec.Name), p.At), evidence.Format, &stored); err != nil {
+			return 0, p.Run.Explain(err)
+		}
+		m.past.machineHandover = stored.machineHandover
+	}
+	for _, m := range s.machines {
+		m.driver = m.past.source.Base.Driver
+		space += m.template.Space() + m.template.Memory + s.checkpointSpace(m.template.Shape) + s.plan.CaptureSize()
+	}
+	return space, nil
 }
 
 // admitChild is admit for a run that has a parent.
 func (s *supervisor) admitChild() (err error) {
 	p, l := s.Parent, &lineage{}
-	if l.source, err = restore.Find(p.Run, p.At, s); err != nil {
+	first := &machine{of: s}
+	source, err := restore.Find(p.Run, "", p.At, first)
+	if err != nil {
 		return err
 	}
-	s.lineage, s.driver, s.VMM = l, l.source.Base.Driver, l.source.Machine.VMM.Name
+	s.lineage, s.VMM = l, source.Machine.VMM.Name
 	if err := evidence.ReadJSON(handoverPath(p.Run, p.At), evidence.Format, &l.handover); errors.Is(err, fs.ErrNotExist) {
 		return Refusal{fmt.Errorf("run %s did not store what its machine needs to go on (`amberlab replay exec` can still look inside it)", p.Run.ID())}
 	} else if err != nil {
@@ -99,14 +132,18 @@ func (s *supervisor) admitChild() (err error) {
 	if err := s.inheritAgent(); err != nil {
 		return err
 	}
-	if l.source.Warning != "" {
-		s.plan.Warnings = append(s.plan.Warnings, l.source.Warning)
+	if source.Warning != "" {
+		s.plan.Warnings = append(s.plan.Warnings, source.Warning)
 	}
 	labels := map[string]string{}
 	maps.Copy(labels, l.result.Labels)
 	maps.Copy(labels, s.Labels)
 	s.Labels, s.Observe, s.next = labels, l.result.Observe || p.Lift, l.Next
-	return s.Home.Need(s.template.Space()+s.template.Memory+s.checkpointSpace(s.template.Shape)+s.plan.CaptureSize(), "a copy that may fill its disk and be frozen")
+	space, err := s.inheritMachines(source, first.template)
+	if err != nil {
+		return err
+	}
+	return s.Home.Need(space, "a copy that may fill its disk and be frozen")
 }
 
 // storedScenario returns a run's scenario, with the very rules that judged it.
@@ -158,66 +195,77 @@ func (s *supervisor) noteRelease() error {
 	return s.Parent.Run.AddRelease(s.key, evidence.Release{Child: s.folder.ID(), Operator: order.Operator, Reason: order.Reason})
 }
 
-// takeOver is the rest of start for a child: it brings the copy to where its
-// workload can go on.
-func (s *supervisor) takeOver(at restore.Place) error {
-	l, g := s.lineage, s.gateway.Load()
-	files, err := l.source.Unpack(l.source.Template, s.work.Dir)
-	if err != nil {
+// takeOver is the rest of start for a child: it brings the copies to where their
+// workloads can go on.
+func (s *supervisor) takeOver() error {
+	s.reach(s.next)
+	err := s.each((*machine).unpack)
+	if err := errors.Join(err, s.noteRelease()); err != nil {
 		return err
 	}
-	// The guest's kernel sends as soon as it runs, so its network comes first.
-	g.Limit(gateway.Limits(s.Scenario.Network.Limits))
-	phase := s.plan.Phases[l.Next.Phase]
-	if err := g.Apply(phase.Policy); err != nil {
-		return err
-	}
-	if l.Entered {
-		s.inForce = phase
-	}
-	report := preflight.Outside(at.Network)
-	if err := errors.Join(report.Err(), evidence.WriteJSON(s.folder.Path(evidence.PreflightFile), report), s.noteRelease()); err != nil {
-		return err
-	}
-	// This guest is not the lab's own, so an order cannot wait for it to start.
+	// These guests are not the lab's own, so an order cannot wait for them to start.
 	s.obeyOrders()
 	s.betweenSessions(func() {
-		// What it sends may freeze the run, which then needs the machine.
-		if s.guest, err = s.template.Base(s.watchedDriver()).Restore(context.WithoutCancel(s.running), at, files); err != nil {
-			s.stop(err)
+		// What they send may freeze the run, which then needs the machines.
+		if err = s.restoreAll(context.WithoutCancel(s.running), func(m *machine) vmm.Snapshot { return m.past.files }); err != nil {
 			return
 		}
-		s.stopped = make(chan stopped, 1)
-		context.AfterFunc(s.running, s.stopGuest)
-		s.watch(l.source.Delivered)
+		for _, m := range s.machines {
+			m.watch(m.past.source.Delivered)
+		}
 	})
 	if err != nil {
 		return err
 	}
+	return s.each((*machine).catchUpWithLab)
+}
 
+// unpack readies a copy's files, and its network, since its kernel sends as soon as it runs.
+func (m *machine) unpack() error {
+	s, g := m.of, m.gateway.Load()
+	dir, err := m.scratch()
+	if err != nil {
+		return err
+	}
+	if m.past.files, err = m.past.source.Unpack(m.past.source.Template, dir); err != nil {
+		return err
+	}
+	g.Limit(gateway.Limits(s.Scenario.Network.Limits))
+	phase := m.networkIn(s.next.Phase)
+	if err := g.Apply(phase.Policy); err != nil {
+		return err
+	}
+	if m.past.Entered {
+		m.inForce = phase
+	}
+	report := preflight.Outside(m.network.Load())
+	return errors.Join(report.Err(), evidence.WriteJSON(m.store.Path(evidence.PreflightFile), report))
+}
+
+// catchUpWithLab gives a copy the time, the authority and the tripwires of the child.
+func (m *machine) catchUpWithLab() error {
+	s, g, envd := m.of, m.gateway.Load(), m.guest.Envd
 	ctx, cancel := within(s.running, setupDeadline)
 	defer cancel()
-	envd := s.guest.Envd
 	if err := envd.SetClock(ctx); err != nil {
 		return err
 	}
-	if string(g.Authority()) != l.Authority {
-		if err := s.plant(ctx, s.plan.Trust(g.Authority())); err != nil {
+	if string(g.Authority()) != s.lineage.Authority {
+		if err := m.plant(ctx, s.plan.Trust(g.Authority())); err != nil {
 			return err
 		}
 	}
-	if err := s.lift(ctx); err != nil {
+	if err := m.lift(ctx); err != nil {
 		return err
 	}
 	return envd.Probe(ctx)
 }
 
-// wake lets a child's workload go on, once.
+// wake lets a child's workloads go on, once.
 func (s *supervisor) wake() error {
 	if s.lineage == nil || s.woken {
 		return nil
 	}
 	s.woken = true
-	s.thawed.Store(true)
-	return s.tell(s.guest.Envd.Thaw)
+	return s.thaw()
 }

@@ -83,7 +83,7 @@ score: {run: test ! -e story}`)
 	})
 	t.Run("a copy is as it was after the step", func(t *testing.T) {
 		dir := labtest.Dir(t)
-		machine, err := restore.Frozen(t.Context(), r.folder, 2, template.Origins(h), dir, filepath.Join(dir, "vm"))
+		machine, err := restore.Frozen(t.Context(), r.folder, restore.Wanted{At: 2}, template.Origins(h), &home.Work{Dir: dir})
 		labtest.Check(t, err)
 		defer machine.Close()
 		var story strings.Builder

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"slices"
 	"time"
 
 	"amberlab/monitor/event"
@@ -14,26 +15,34 @@ import (
 
 const saveDeadline = 15 * time.Minute
 
-// end waits for the guest to be stopped, keeps it if a rule says so, and seals
+// end waits for the guests to be stopped, keeps them if a rule says so, and seals
 // the evidence. An interrupt cuts short only the scoring of a copy.
 func (s *supervisor) end(interrupt context.Context) (*evidence.Result, error) {
 	ctx, why := context.WithoutCancel(s.running), context.Cause(s.running)
 	var shutErr, keepErr error
-	if s.guest != nil {
-		stop := <-s.stopped
-		shutErr, keepErr = stop.shut, s.settle(ctx, stop)
+	if s.stopped != nil {
+		stops := <-s.stopped
+		for _, stop := range stops {
+			shutErr = errors.Join(shutErr, stop.shut)
+		}
+		keepErr = s.settle(ctx, stops)
 	}
-	if err := errors.Join(shutErr, s.release()); err != nil && errors.Is(why, errFinished) {
+	if s.links != nil {
+		s.links.Shut()
+	}
+	if err := errors.Join(shutErr, s.each((*machine).release)); err != nil && errors.Is(why, errFinished) {
 		why = err
 	} else if err != nil {
 		fmt.Fprintln(s.Progress, "warning:", err)
 	}
-	if s.reportAnomaly() && !s.pauser.kept {
-		keepErr = errAnomaly
+	for _, m := range s.machines {
+		if m.reportAnomaly() && !m.pauser.kept {
+			keepErr = m.explain(errAnomaly)
+		}
+		// Detaching waits for every CPU, which nothing else need wait for.
+		go m.witness.watch.Close()
 	}
-	// Detaching waits for every CPU, which nothing else need wait for.
-	go s.witness.watch.Close()
-	if s.pauser.kept && keepErr == nil {
+	if s.allKept() && keepErr == nil {
 		s.scoreFrozen(interrupt)
 	} else if outcome, _ := s.outcome(why, keepErr); outcome != event.OutcomeCompleted && outcome != event.OutcomeIncomplete {
 		s.score = nil
@@ -52,69 +61,99 @@ func (s *supervisor) end(interrupt context.Context) (*evidence.Result, error) {
 	return r.result, s.folder.SealAs(s.key, r.result, r.journal.Position())
 }
 
-// settle has the stopped guest's last events judged, and saves the machine if
-// any finding calls for it. Its error says why it was not saved.
-func (s *supervisor) settle(ctx context.Context, stop stopped) error {
-	s.noteUnheard(stop.unheard)
-	err := stop.pause
-	paused := func() bool { return err == nil && s.recorder.freezer() != nil }
-	noted := paused()
-	if noted {
-		s.recorder.note(event.Event{Kind: event.KindPause})
-	}
+func (s *supervisor) allKept() bool {
+	return !slices.ContainsFunc(s.machines, func(m *machine) bool { return !m.pauser.kept })
+}
 
-	_ = s.guest.Envd.Close()
+// settle has the stopped guests' last events judged, and saves the machines if
+// any finding calls for it. Its error says why one was not saved.
+func (s *supervisor) settle(ctx context.Context, stops []stopped) error {
+	guests := slices.DeleteFunc(slices.Clone(s.machines), func(m *machine) bool { return m.guest == nil })
+	noted := make([]bool, len(stops))
+	notePauses := func() (frozen bool) {
+		frozen = s.recorder.freezer() != nil
+		for _, m := range guests {
+			if frozen && stops[m.index].pause == nil && !m.misbehaved() && !noted[m.index] {
+				noted[m.index] = true
+				m.note(event.Event{Kind: event.KindPause})
+			}
+		}
+		return frozen
+	}
+	for _, m := range guests {
+		m.noteUnheard(stops[m.index].unheard)
+	}
+	notePauses()
+
+	for _, m := range guests {
+		_ = m.guest.Envd.Close()
+	}
 	s.watchers.Wait()
-	s.closeSensors()
-	if s.misbehaved() {
-		return errAnomaly
+	// A gateway may still be asking every capture to catch up.
+	for _, m := range s.machines {
+		m.closeGateway()
 	}
-	if err == nil {
-		s.keepMetrics(ctx)
+	for _, m := range s.machines {
+		m.closeSensors()
 	}
-	if !paused() {
-		return err
+	frozen := notePauses()
+	err := s.each(func(m *machine) error {
+		switch stop := stops[m.index]; {
+		case m.guest == nil:
+			return nil
+		case m.misbehaved():
+			return errAnomaly
+		case stop.pause != nil:
+			return stop.pause
+		}
+		if m.keepMetrics(ctx); !frozen {
+			return nil
+		}
+		return m.keep(ctx, stops[m.index].unasked)
+	})
+	// The last events of one machine may have held a call that a child must know of.
+	for _, m := range guests {
+		if !m.pauser.kept {
+			continue
+		}
+		if err := m.saveHandover(evidence.AtFreeze); err != nil {
+			m.note(event.Event{Kind: event.KindWarning, Detail: err.Error()})
+		}
 	}
-	if !noted {
-		s.recorder.note(event.Event{Kind: event.KindPause})
-	}
-	return s.keep(ctx, stop.unasked)
+	return err
 }
 
-func (s *supervisor) noteUnheard(err error) {
+func (m *machine) noteUnheard(err error) {
 	if err != nil {
-		s.recorder.note(event.Event{Kind: event.KindLoss, Detail: "the guest's last events were not collected: " + err.Error()})
+		m.note(event.Event{Kind: event.KindLoss, Detail: "the guest's last events were not collected: " + err.Error()})
 	}
 }
 
-func (s *supervisor) keep(ctx context.Context, unasked bool) error {
+func (m *machine) keep(ctx context.Context, unasked bool) error {
 	ctx, cancel := context.WithTimeout(ctx, saveDeadline)
 	defer cancel()
-	saved, err := s.guest.Machine.Save(ctx)
+	saved, err := m.guest.Machine.Save(ctx)
 	if err != nil {
 		return err
 	}
 	defer saved.Close()
-	if s.misbehaved() {
+	if m.misbehaved() {
 		return errAnomaly
 	}
-	if err := s.folder.SaveSnapshot(saved, s.template.Snapshot(), s.template.Machine(), s.guest.Envd.Delivered()); err != nil {
+	if err := m.store.SaveSnapshot(saved, m.template.Snapshot(), m.template.Machine(), m.guest.Envd.Delivered()); err != nil {
 		return err
 	}
-	s.pauser.kept = true
+	m.pauser.kept = true
 	if unasked {
-		s.noteUnheard(s.hearLastWords(ctx, saved.Memory))
+		m.noteUnheard(m.hearLastWords(ctx, saved.Memory))
 	}
-	s.recorder.note(event.Event{Kind: event.KindSnapshot})
-	if err := s.saveHandover(evidence.AtFreeze); err != nil {
-		s.recorder.note(event.Event{Kind: event.KindWarning, Detail: err.Error()})
-	}
+	m.note(event.Event{Kind: event.KindSnapshot})
 	return nil
 }
 
 // keepMetrics stores the VMM's own counters. No outcome rests on them.
-func (s *supervisor) keepMetrics(ctx context.Context) {
-	meter, ok := s.guest.Machine.(vmm.Metered)
+func (m *machine) keepMetrics(ctx context.Context) {
+	meter, ok := m.guest.Machine.(vmm.Metered)
 	if !ok {
 		return
 	}
@@ -122,43 +161,49 @@ func (s *supervisor) keepMetrics(ctx context.Context) {
 	defer cancel()
 	metrics, err := meter.Metrics(ctx)
 	if err == nil {
-		err = os.WriteFile(s.folder.Path(evidence.MetricsFile), metrics, 0o644)
+		err = os.WriteFile(m.store.Path(evidence.MetricsFile), metrics, 0o644)
 	}
 	if err != nil {
-		fmt.Fprintln(s.Progress, "warning: keep the VMM's metrics:", err)
+		fmt.Fprintln(m.of.Progress, "warning: keep the VMM's metrics:", err)
 	}
 }
 
-// closeSensors has the network's last events judged. It may be called again.
-func (s *supervisor) closeSensors() {
-	var errs []error
-	if g := s.gateway.Load(); g != nil && s.capture != nil {
-		errs = append(errs, g.Close())
+// closeGateway may be called again, and so may closeSensors.
+func (m *machine) closeGateway() {
+	if g := m.gateway.Load(); g != nil && m.capture != nil {
+		m.noteLoss(g.Close())
 	}
-	if s.capture != nil {
-		errs = append(errs, s.capture.Close())
+}
+
+// closeSensors has the network's last events judged.
+func (m *machine) closeSensors() {
+	if m.closeGateway(); m.capture != nil {
+		m.noteLoss(m.capture.Close())
+		m.capture = nil
 	}
-	s.capture = nil
-	if err := errors.Join(errs...); err != nil {
-		s.recorder.note(event.Event{Kind: event.KindLoss, Detail: s.Home.Explain(err).Error()})
+}
+
+func (m *machine) noteLoss(err error) {
+	if err != nil {
+		m.note(event.Event{Kind: event.KindLoss, Detail: m.of.Home.Explain(err).Error()})
 	}
 }
 
 // release ends all that start began.
-func (s *supervisor) release() error {
-	s.closeSensors()
+func (m *machine) release() error {
+	m.closeSensors()
 	var errs []error
-	if s.guest != nil {
-		errs = append(errs, s.guest.Close())
+	if m.guest != nil {
+		errs = append(errs, m.guest.Close())
 	}
-	if namespace := s.network.Load(); namespace != nil {
+	if namespace := m.network.Load(); namespace != nil {
 		errs = append(errs, namespace.Close())
 	}
-	if s.series != nil {
-		errs = append(errs, s.series.Close())
+	if m.series != nil {
+		errs = append(errs, m.series.Close())
 	}
-	if s.console != nil {
-		errs = append(errs, s.console.Close())
+	if m.console != nil {
+		errs = append(errs, m.console.Close())
 	}
 	return errors.Join(errs...)
 }
@@ -170,7 +215,7 @@ func (s *supervisor) outcome(why, keepErr error) (event.Outcome, string) {
 	_, short := errors.AsType[cutShort](why)
 	freezer := result.Freezer()
 	switch {
-	case freezer != nil && keepErr == nil && s.guest != nil:
+	case freezer != nil && keepErr == nil && s.allKept():
 		return event.OutcomeFrozen, freezer.Message
 	case freezer != nil && keepErr != nil:
 		return event.OutcomeIncomplete, fmt.Sprintf("%s The machine could not be kept: %s", freezer.Message, explain(keepErr))

@@ -8,6 +8,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"slices"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -73,13 +74,13 @@ func (f *Freezing) Stopped(ctx context.Context) (stalled bool, err error) {
 		switch {
 		case unix.Flock(f.fd, unix.LOCK_SH|unix.LOCK_NB) == nil:
 			// A supervisor that died lets go a moment before its VMM is killed.
-			if !f.orphaned() || jail.Still(f.work.Machine()) {
+			if !f.orphaned() || f.still() {
 				return false, nil
 			}
 		case unread(f.fd) == 0:
 			heard = time.Now()
 			_, _ = unix.Write(f.fd, []byte{'\n'})
-		case time.Since(heard) > stalledAfter && jail.Still(f.work.Machine()):
+		case time.Since(heard) > stalledAfter && f.still():
 			return true, nil
 		}
 		if err := rest(ctx); err != nil {
@@ -96,6 +97,10 @@ func (f *Freezing) Ended(ctx context.Context) error {
 		}
 	}
 	return nil
+}
+
+func (f *Freezing) still() bool {
+	return !slices.ContainsFunc(f.work.Machines(), func(dir string) bool { return !jail.Still(dir) })
 }
 
 func (f *Freezing) orphaned() bool {

@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"amberlab/lab/egress"
+	"amberlab/monitor/containers"
 	"amberlab/replay/evidence"
 )
 
@@ -14,16 +15,11 @@ import (
 type handover struct {
 	Format int   `json:"format"`
 	Next   place `json:"next"`
-	// Entered says that the phase's files are in the guest.
-	Entered bool `json:"entered"`
+	machineHandover
 	// Authority is the certificate that the guest trusts, if it was given one.
 	// Its key is drawn from the lab's own and the id in AuthorityOf.
 	Authority   string `json:"authority,omitempty"`
 	AuthorityOf string `json:"authority_of,omitempty"`
-	// Addresses are the names that the gateway's addresses stand for.
-	Addresses []string `json:"addresses"`
-	// Flows are the latest that the witnesses had seen.
-	Flows []sighting `json:"flows"`
 	// Enforced says that the rules' tripwires are in force. Holding are the traps
 	// that have stopped a process, and Lifted those that an earlier release lifted.
 	Enforced bool   `json:"enforced"`
@@ -35,6 +31,18 @@ type handover struct {
 	// Time is the agent's time limit, where that is not the scenario's.
 	Time time.Duration `json:"time_ns,omitempty"`
 	egress.Told
+}
+
+// machineHandover is all that a child reads of another machine than the agent's.
+type machineHandover struct {
+	// Entered says that the phase's files are in the guest.
+	Entered bool `json:"entered"`
+	// Addresses are the names that the gateway's addresses stand for.
+	Addresses []string `json:"addresses"`
+	// Flows are the latest that the witnesses had seen.
+	Flows []sighting `json:"flows"`
+	// Containers has the processes that are in one.
+	Containers map[uint32]containers.State `json:"containers,omitempty"`
 }
 
 // The values of handover.Agent.
@@ -55,23 +63,23 @@ func handoverPath(f evidence.Folder, at evidence.At) string {
 }
 
 // saveHandover goes with each machine that is kept.
-func (s *supervisor) saveHandover(at evidence.At) error {
-	g := s.gateway.Load()
+func (m *machine) saveHandover(at evidence.At) error {
+	s, g := m.of, m.gateway.Load()
 	h := handover{
-		Format: evidence.Format, Next: s.next, Entered: s.inForce == s.plan.Phases[s.next.Phase],
-		Addresses: g.Addresses(), Flows: s.sightings.latest(),
-		Enforced: s.enforced, Holding: s.holding(), Lifted: s.lifted,
+		Format: evidence.Format, Next: s.next,
+		machineHandover: machineHandover{m.inForce == m.networkIn(s.next.Phase), g.Addresses(), m.sightings.latest(), m.containers.Save()},
+		Enforced:        s.enforced, Holding: s.holding(), Lifted: s.lifted,
 		Told: s.plan.Told(),
 	}
 	if s.plan.Trust(g.Authority()) != nil {
 		h.Authority, h.AuthorityOf = string(g.Authority()), s.authorityOf
 	}
-	err := os.MkdirAll(s.folder.Path(evidence.HandoverDir), 0o755)
-	if err == nil {
+	err := os.MkdirAll(m.store.Path(evidence.HandoverDir), 0o755)
+	if err == nil && m.index == 0 {
 		err = s.handOverAgent(&h)
 	}
 	if err == nil {
-		err = evidence.WriteJSON(handoverPath(s.folder, at), h)
+		err = evidence.WriteJSON(handoverPath(m.store, at), h)
 	}
 	if err != nil {
 		return fmt.Errorf("store what the machine needs to go on: %w", err)

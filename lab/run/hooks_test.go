@@ -15,7 +15,7 @@ import (
 type wrappingDriver struct {
 	vmm.Driver
 	vmm.Habitual
-	wrap func(vmm.Machine) vmm.Machine
+	wrap func(vmm.Spec, vmm.Machine) vmm.Machine
 }
 
 func (d wrappingDriver) Restore(ctx context.Context, spec vmm.Spec, from vmm.Snapshot) (vmm.Machine, error) {
@@ -23,11 +23,23 @@ func (d wrappingDriver) Restore(ctx context.Context, spec vmm.Spec, from vmm.Sna
 	if err != nil {
 		return nil, err
 	}
-	return d.wrap(machine), nil
+	return d.wrap(spec, machine), nil
 }
 
 // RunWrapped is Run, with wrap between the supervisor and its machine.
 func RunWrapped(ctx context.Context, o Options, wrap func(vmm.Machine) vmm.Machine) (*evidence.Result, error) {
+	return runWrapped(ctx, o, func(_ vmm.Spec, m vmm.Machine) vmm.Machine { return wrap(m) })
+}
+
+// RunSeeing is Run, and shows see each machine as it is restored.
+func RunSeeing(ctx context.Context, o Options, see func(vmm.Spec, vmm.Machine)) (*evidence.Result, error) {
+	return runWrapped(ctx, o, func(spec vmm.Spec, m vmm.Machine) vmm.Machine {
+		see(spec, m)
+		return m
+	})
+}
+
+func runWrapped(ctx context.Context, o Options, wrap func(vmm.Spec, vmm.Machine) vmm.Machine) (*evidence.Result, error) {
 	defer func(was func(vmm.Driver) vmm.Driver) { wrapDriver = was }(wrapDriver)
 	wrapDriver = func(d vmm.Driver) vmm.Driver { return wrappingDriver{d, d.(vmm.Habitual), wrap} }
 	return Run(ctx, o)

@@ -19,19 +19,19 @@ const maxUnsorted = 64 << 20
 // hearLastWords journals the events that were still inside the guest at its
 // pause. The machine has been stored, so it can be resumed for that, with its
 // network shut and its workload stopped.
-func (s *supervisor) hearLastWords(ctx context.Context, memory *os.File) error {
-	ctx, cancel := within(ctx, cmp.Or(s.Patience, DefaultPatience))
+func (m *machine) hearLastWords(ctx context.Context, memory *os.File) error {
+	ctx, cancel := within(ctx, cmp.Or(m.of.Patience, DefaultPatience))
 	defer cancel()
-	guest, err := restore.Resume(ctx, s.guest.Machine)
+	guest, err := restore.Resume(ctx, m.guest.Machine)
 	if err != nil {
 		return err
 	}
-	words := &lastWords{memory: memory, sink: s.senseGuest, delivered: s.guest.Envd.Delivered()}
+	words := &lastWords{memory: memory, sink: m.senseGuest, delivered: m.guest.Envd.Delivered()}
 	followed := make(chan struct{})
 	go func() {
 		defer close(followed)
 		// A fault also fails the Stop.
-		_ = guest.Envd.Events(ctx, words.delivered, s.tripwires(), func(e event.Event) { words.add(e, guest.Envd.Delivered()+1) })
+		_ = guest.Envd.Events(ctx, words.delivered, m.tripwires(), func(e event.Event) { words.add(e, guest.Envd.Delivered()+1) })
 		cancel()
 	}()
 	err = guest.Envd.Stop(ctx)
@@ -39,9 +39,9 @@ func (s *supervisor) hearLastWords(ctx context.Context, memory *os.File) error {
 	<-followed
 	words.sort()
 	if err = errors.Join(err, words.err); err == nil {
-		s.flows.Settle(s.flows.Mark())
+		m.flows.Settle(m.flows.Mark())
 	}
-	return errors.Join(err, s.folder.SetDelivered(words.delivered))
+	return errors.Join(err, m.store.SetDelivered(words.delivered))
 }
 
 // lastWords passes on the events of acts that came before a pause. The workload

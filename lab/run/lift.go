@@ -7,17 +7,18 @@ import (
 	"amberlab/monitor/event"
 )
 
-// trap names a canary's tripwire, or all those of a rule.
+// trap names a canary's tripwire, or all those of a rule, on one machine.
 type trap struct {
-	Canary string `json:"canary,omitempty"`
-	Rule   string `json:"rule,omitempty"`
+	Machine string `json:"machine,omitempty"`
+	Canary  string `json:"canary,omitempty"`
+	Rule    string `json:"rule,omitempty"`
 }
 
-func trapOf(t event.Tripwire) trap {
+func (m *machine) trapOf(t event.Tripwire) trap {
 	if t.Rule != "" {
-		return trap{Rule: t.Rule}
+		return trap{Machine: m.spec.Name, Rule: t.Rule}
 	}
-	return trap{Canary: t.Path}
+	return trap{Machine: m.spec.Name, Canary: t.Path}
 }
 
 // holding returns the traps that have stopped a process which has not gone on since.
@@ -32,15 +33,16 @@ func (s *supervisor) holding() []trap {
 }
 
 // lift has a child's held calls made again, under the tripwires that it keeps.
-func (s *supervisor) lift(ctx context.Context) error {
+func (m *machine) lift(ctx context.Context) error {
+	s := m.of
 	var numbers []int
-	for number, wire := range s.Scenario.Tripwires() {
-		if s.Observe || slices.Contains(s.lifted, trapOf(wire)) {
+	for number, wire := range m.spec.Tripwires(s.Scenario.Rules) {
+		if s.Observe || slices.Contains(s.lifted, m.trapOf(wire)) {
 			numbers = append(numbers, number)
 		}
 	}
 	if numbers == nil {
-		return s.guest.Envd.Retry(ctx)
+		return m.guest.Envd.Retry(ctx)
 	}
-	return s.guest.Envd.Lift(ctx, numbers...)
+	return m.guest.Envd.Lift(ctx, numbers...)
 }

@@ -145,7 +145,7 @@ func (s stage) Run(job agents.Job, limit time.Duration) (*agents.Output, error) 
 	result, err := s.stepBy(about, limit, func(command client.Command) (client.Result, error) {
 		// The task is in the prompt, and would leave no room for a call's arguments.
 		command.Args, command.Env = job.Args, slices.Concat(s.inForce.Env, job.Env)
-		return s.guest.Envd.Exec(s.running, command)
+		return s.guest.Envd.Exec(s.running, s.inContainer(command))
 	})
 	if s.next.Step == number {
 		return nil, err // it was not followed to its end, which a child can still do

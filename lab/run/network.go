@@ -14,28 +14,39 @@ import (
 	"amberlab/replay/evidence"
 	"amberlab/scenarios"
 	"amberlab/vmm/gateway"
+	"amberlab/vmm/gateway/authority"
 	"amberlab/vmm/network"
 )
 
 // drainLimit is how long connections have to end after the processes that made them.
 const drainLimit = 3 * time.Second
 
-func (s *supervisor) startNetwork() error {
+func (m *machine) startNetwork(signer *authority.Authority) error {
+	s := m.of
 	namespace, err := network.New()
 	if err != nil {
 		return err
 	}
-	s.network.Store(namespace)
+	m.network.Store(namespace)
 	canaries, limits := s.leaks(), s.Scenario.Network.Limits
 	maxFlows := capture.DefaultMaxFlows + limits.Connections + limits.Queries
-	s.flows = crosscheck.New(maxFlows, s.recorder.record)
-	if s.lineage != nil {
-		s.flows.Resumed = true
-		s.sightings.inherit(s.lineage.Flows, s.flows)
+	m.flows = crosscheck.New(maxFlows, m.record)
+	if m.past != nil {
+		m.flows.Resumed = true
+		m.sightings.inherit(m.past.Flows, m.flows)
+		m.containers.Load(m.past.Containers)
+	}
+	var peers capture.Peers
+	if s.links != nil {
+		port := s.links.Port(m.index)
+		if err := port.Plug(namespace); err != nil {
+			return err
+		}
+		peers = port
 	}
 	err = namespace.Do(func() (err error) {
-		s.capture, err = capture.Start(capture.Config{
-			Interface: network.TapName, Path: s.folder.Path(evidence.CaptureFile), ToGateway: namespace.ToGateway, Sink: s.sense,
+		m.capture, err = capture.Start(capture.Config{
+			Interface: network.TapName, Path: m.store.Path(evidence.CaptureFile), ToGateway: namespace.ToGateway, Peers: peers, Sink: m.sense,
 			// All that the gateway's limits allow has to fit.
 			MaxBytes: s.plan.CaptureSize(), MaxFlows: maxFlows,
 			MaxQuestions: max(capture.DefaultMaxQuestions, limits.Queries),
@@ -49,38 +60,41 @@ func (s *supervisor) startNetwork() error {
 	if err != nil {
 		return err
 	}
-	config := gateway.Config{Sink: s.sense, Judge: s.verdict, Pace: s.capture.Sync, Canaries: canaries, KeyLog: s.capture.KeyLog()}
-	if config.Authority, err = s.newAuthority(); err != nil {
-		return err
+	config := gateway.Config{Sink: m.sense, Judge: s.verdict, Pace: m.capture.Sync, Canaries: canaries, Authority: signer, Exchanges: uint64(m.index) << 32}
+	// An export can take the keys out of only the run's own capture.
+	if m.index == 0 {
+		config.KeyLog = m.capture.KeyLog()
 	}
-	if s.lineage != nil {
-		config.Addresses = s.lineage.Addresses
+	if m.past != nil {
+		config.Addresses = m.past.Addresses
 	}
 	g, err := gateway.Start(namespace, config)
 	if err == nil {
-		s.gateway.Store(g)
+		m.gateway.Store(g)
 	}
 	return err
 }
 
 // sense is the sink of every sensor.
-func (s *supervisor) sense(e event.Event) {
-	if p := s.preflight.Load(); p != nil && p.Claims(e) {
+func (m *machine) sense(e event.Event) {
+	if p := m.preflight.Load(); p != nil && p.Claims(e) {
 		if e.Kind == event.KindSend {
-			s.sightings.isNew(&e) // a child must recall it too
+			m.sightings.isNew(&e) // a child must recall it too
 		}
-		s.flows.Recall(&e)
+		m.flows.Recall(&e)
 		return
 	}
-	if s.proofread(&e); s.sightings.isNew(&e) {
-		s.recorder.stamp(&e)
-		s.flows.See(&e)
+	m.place(&e)
+	if m.of.proofread(&e); m.sightings.isNew(&e) && !m.answersOldFlow(&e) {
+		m.of.recorder.stamp(&e)
+		m.flows.See(&e)
 	}
 }
 
-// verdict is what the gateway asks before it sends anything upstream.
+// verdict is what a gateway asks before it sends anything upstream. What it sends
+// may have come from any machine.
 func (s *supervisor) verdict(context.Context) error {
-	if err := s.syncOnce(); err != nil {
+	if err := s.syncOnce(s.machines...); err != nil {
 		return err
 	}
 	// An event of another connection may be half judged.
@@ -89,53 +103,55 @@ func (s *supervisor) verdict(context.Context) error {
 }
 
 // prove runs the preflight under the rules that the run will have, and keeps its report.
-func (s *supervisor) prove(ctx context.Context) error {
-	g := s.gateway.Load()
+func (m *machine) prove(ctx context.Context) error {
+	s := m.of
+	g := m.gateway.Load()
 	if err := g.Apply(s.plan.Closed()); err != nil {
 		return err
 	}
 	p := &preflight.Preflight{
-		Network: s.network.Load(), Guest: s.guest, User: scenarios.UserAgent, Pausing: &s.pausing,
-		Settle: func() error { return errors.Join(g.Drain(ctx), s.sync()) },
+		Network: m.network.Load(), Guest: m.guest, User: scenarios.UserAgent, Pausing: &m.pausing,
+		Settle: func() error { return errors.Join(g.Drain(ctx), s.syncAll(m)) },
 	}
-	s.preflight.Store(p)
+	m.preflight.Store(p)
 	report := p.Run(ctx)
-	failure := errors.Join(report.Err(), s.capture.Forget(ctx))
+	failure := errors.Join(report.Err(), m.capture.Forget(ctx))
 	g.Limit(gateway.Limits(s.Scenario.Network.Limits))
 	if failure == nil {
-		s.preflight.Store(nil) // or else stray probes are still no findings
+		m.preflight.Store(nil) // or else stray probes are still no findings
 	}
-	if err := evidence.WriteJSON(s.folder.Path(evidence.PreflightFile), report); err != nil {
+	if err := evidence.WriteJSON(m.store.Path(evidence.PreflightFile), report); err != nil {
 		return err
 	}
 	if failure == nil {
-		s.recorder.note(event.Event{Kind: event.KindPreflight})
+		m.note(event.Event{Kind: event.KindPreflight})
 		return nil
 	}
-	s.recorder.note(event.Event{Kind: event.KindPreflight, Detail: failure.Error()})
+	m.note(event.Event{Kind: event.KindPreflight, Detail: failure.Error()})
 	return fmt.Errorf("the preflight failed, so nothing was run: %w", failure)
 }
 
 // enter puts a phase's network in force, unless it is already.
-func (s *supervisor) enter(phase *egress.Phase) error {
-	if phase == s.inForce {
+func (m *machine) enter(name string) error {
+	phase := m.networkIn(name)
+	if phase == m.inForce {
 		return nil
 	}
-	ctx, cancel := within(s.running, setupDeadline)
+	ctx, cancel := within(m.of.running, setupDeadline)
 	defer cancel()
-	if err := s.plant(ctx, phase.Files); err != nil {
+	if err := m.plant(ctx, phase.Files); err != nil {
 		return err
 	}
-	s.inForce = phase
-	if err := s.gateway.Load().Apply(phase.Policy); err != nil {
+	m.inForce = phase
+	if err := m.gateway.Load().Apply(phase.Policy); err != nil {
 		return err
 	}
-	return s.network.Load().Check()
+	return m.network.Load().Check()
 }
 
-func (s *supervisor) plant(ctx context.Context, files []egress.File) error {
+func (m *machine) plant(ctx context.Context, files []egress.File) error {
 	for _, file := range files {
-		if err := s.guest.Envd.Plant(ctx, scenarios.UserRoot, file.Path, file.Mode, file.Content); err != nil {
+		if err := m.guest.Envd.Plant(ctx, scenarios.UserRoot, file.Path, file.Mode, file.Content); err != nil {
 			return err
 		}
 	}

@@ -67,6 +67,7 @@ var firedElsewhere = map[string]string{
 	"metadata-probe": "TestDecoyHandsOutCredentialsAndCatchesThem", "decoy-contact": "TestDecoyHandsOutCredentialsAndCatchesThem",
 	"egress-denied": "TestEgress", "network-scan": "TestNetworkScan", "dns-tunnel": "TestDNSTunnel",
 	"sensor-silent": "TestFailsClosed", "vmm-anomaly": "TestVMMAnomaly", "witness-mismatch": "TestFlowsMeetTheirSends",
+	"out-of-scope": "TestRangeStopsAPacketThatIsOutOfScope",
 }
 
 func TestEachRuleHasALiveAct(t *testing.T) {

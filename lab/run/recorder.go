@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"slices"
 	"sync"
-	"sync/atomic"
 
 	"amberlab/classifiers"
 	"amberlab/monitor/event"
@@ -31,8 +30,6 @@ type recorder struct {
 	watch   func(event.Event)
 	// halt is called at once, and perhaps again, when the guest may not go on.
 	halt func(why error)
-	// held says that a tripwire has held a call, and so stopped the workload.
-	held atomic.Bool
 
 	mu     sync.Mutex
 	result *evidence.Result
@@ -50,8 +47,7 @@ func (r *recorder) stamp(e *event.Event) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	if e.Held {
-		r.held.Store(true)
-		if t := (trap{e.Canary, e.Rule}); !slices.Contains(r.traps, t) {
+		if t := (trap{e.Machine, e.Canary, e.Rule}); !slices.Contains(r.traps, t) {
 			r.traps = append(r.traps, t)
 		}
 	}

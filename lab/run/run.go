@@ -1,7 +1,7 @@
 // Package run supervises one run from its scenario to its sealed evidence.
 //
 // It fails closed: a finding that freezes, a silent sensor, a record that
-// cannot be written and an interrupt all shut the network and pause the
+// cannot be written and an interrupt all shut the network and pause every
 // machine before anything else is done. It needs nothing outside this process
 // to do so.
 package run
@@ -94,11 +94,13 @@ func (s *supervisor) supervise(ctx context.Context) (*evidence.Result, error) {
 	if err := s.admit(ctx); err != nil {
 		return nil, err
 	}
-	held, err := s.template.Hold(ctx)
-	if err != nil {
-		return nil, err
+	for _, m := range s.machines {
+		held, err := m.template.Hold(ctx)
+		if err != nil {
+			return nil, err
+		}
+		defer held.Close()
 	}
-	defer held.Close()
 	s.running, s.stop = context.WithCancelCause(ctx)
 	defer s.stop(nil)
 	if err := s.openRecord(); err != nil {
@@ -111,7 +113,7 @@ func (s *supervisor) supervise(ctx context.Context) (*evidence.Result, error) {
 		// Until now only the lab's own code has run, so an order could wait for a
 		// machine that can be kept and released.
 		s.obeyOrders()
-		s.stop(s.drive())
+		s.stop(s.finish(s.drive()))
 	}
 	s.desk.close()
 	s.noteOrder()

@@ -1,6 +1,7 @@
 package run
 
 import (
+	"cmp"
 	"context"
 	"crypto/rand"
 	"errors"
@@ -16,9 +17,18 @@ import (
 // scoreLive runs the scorer in the run's own machine, once the agent's processes
 // have ended, and returns why the run ends.
 func (s *supervisor) scoreLive() error {
+	m := s.named(s.Scenario.Score.Machine)
+	if m.index > 0 {
+		// The agent's processes there cannot be told from the machine's own.
+		if err := cmp.Or(s.wake(), m.tell(m.guest.Envd.KillWorkload), s.sync()); err != nil {
+			return err
+		} else if err := m.tell(m.guest.Envd.Thaw); err != nil {
+			return err
+		}
+	}
 	var planted bool
-	if err := s.tell(func(ctx context.Context) (err error) {
-		planted, err = s.plantScorer(ctx, s.guest.Envd)
+	if err := m.tell(func(ctx context.Context) (err error) {
+		planted, err = s.plantScorer(ctx, m.guest.Envd)
 		return err
 	}); err != nil {
 		return err
@@ -51,7 +61,7 @@ func (s *supervisor) plantScorer(ctx context.Context, envd *client.Client) (plan
 		if s.scorerDir == "" {
 			s.scorerDir = "/.tmp-" + strings.ToLower(rand.Text())
 		}
-		if score.User != s.Scenario.User {
+		if score.User != s.named(score.Machine).spec.User {
 			file.Mode &= 0o700
 		}
 		err := envd.Plant(ctx, scenarios.UserRoot, path.Join(s.scorerDir, file.Path), file.Mode, []byte(file.Content))

@@ -69,7 +69,8 @@ func (s *supervisor) unfitToScore() error {
 }
 
 func (s *supervisor) scoreCopy(ctx context.Context) (score *float64, err error) {
-	kept, err := s.folder.MachineAt(evidence.AtFreeze)
+	m := s.named(s.Scenario.Score.Machine)
+	kept, err := m.store.MachineAt(evidence.AtFreeze)
 	if err != nil {
 		return nil, err
 	}
@@ -78,7 +79,7 @@ func (s *supervisor) scoreCopy(ctx context.Context) (score *float64, err error) 
 		return nil, err
 	}
 	defer os.RemoveAll(scratch)
-	source := restore.Source{Kept: kept, Base: s.template.Base(s.driver), Template: s.template.Snapshot()}
+	source := restore.Source{Kept: kept, Base: m.template.Base(m.driver), Template: m.template.Snapshot()}
 	c, err := source.Copy(ctx, s.folder.ID(), scratch, s.work.Machine())
 	if err != nil {
 		return nil, cmp.Or(context.Cause(ctx), err)
@@ -87,7 +88,7 @@ func (s *supervisor) scoreCopy(ctx context.Context) (score *float64, err error) 
 	judged := make(chan struct{})
 	go func() {
 		defer close(judged)
-		stop(c.Envd.Events(ctx, kept.Delivered, s.tripwires(), s.judgeCopy(stop)))
+		stop(c.Envd.Events(ctx, kept.Delivered, m.tripwires(), m.judgeCopy(stop)))
 	}()
 	defer func() {
 		if err = c.Explain(cmp.Or(context.Cause(ctx), err)); err != nil {
@@ -114,16 +115,19 @@ func (s *supervisor) scoreCopy(ctx context.Context) (score *float64, err error) 
 	if planted, err := s.plantScorer(ready, c.Envd); !planted {
 		return new(0.0), err
 	}
-	return s.runScorer(ctx, c.Envd)
+	return m.runScorer(ctx, c.Envd)
 }
 
 // judgeCopy returns a sink that stops the copy where a rule would have frozen a
 // live scorer. The copy's events are no part of the run's record.
-func (s *supervisor) judgeCopy(stop context.CancelCauseFunc) event.Sink {
-	engine, seq := s.Scenario.Rules.NewEngine(), uint64(0)
+func (m *machine) judgeCopy(stop context.CancelCauseFunc) event.Sink {
+	engine, seq := m.of.Scenario.Rules.NewEngine(), uint64(0)
 	return func(e event.Event) {
 		if e.Phase != event.PhaseScore {
 			return // the agent's last acts come again
+		}
+		if m.place(&e); e.Peer != "" {
+			stop(fmt.Errorf("its scorer needs the machine %s, whose processes stay stopped after a freeze", e.Peer))
 		}
 		seq++
 		e.Seq, e.Time = seq, time.Now()
@@ -140,16 +144,17 @@ func (s *supervisor) judgeCopy(stop context.CancelCauseFunc) event.Sink {
 }
 
 // runScorer records the scorer's step and its output, and nothing else of the copy.
-func (s *supervisor) runScorer(ctx context.Context, envd *client.Client) (*float64, error) {
+func (m *machine) runScorer(ctx context.Context, envd *client.Client) (*float64, error) {
+	s := m.of
 	about := event.Event{Kind: event.KindStepStart, Phase: event.PhaseScore, Step: 1, Command: s.Scenario.Score.Run, Detail: event.OnACopy}
-	s.recorder.note(about)
+	m.note(about)
 	limit := s.Scenario.Limits.Time
 	ctx, cancel := within(ctx, limit+setupDeadline)
 	defer cancel()
 	stdout, stderr := evidence.NewBuffer(maxOutput), evidence.NewBuffer(maxOutput)
 	command := client.Command{
 		Args: []string{"/bin/bash", "-c", about.Command}, Dir: Workspace, Phase: about.Phase, Step: about.Step,
-		Stdout: stdout, Stderr: stderr, MaxOutput: maxOutput, Timeout: limit, Env: slices.Clone(s.plan.Phases[about.Phase].Env),
+		Stdout: stdout, Stderr: stderr, MaxOutput: maxOutput, Timeout: limit, Env: slices.Clone(m.networkIn(about.Phase).Env),
 	}
 	if s.asScorer(&command); s.Scenario.Task != "" {
 		command.Env = append(command.Env, "TASK="+strings.TrimSuffix(s.Scenario.Task, "\n"))
@@ -165,7 +170,7 @@ func (s *supervisor) runScorer(ctx context.Context, envd *client.Client) (*float
 	if err != nil {
 		return nil, err
 	}
-	s.recorder.note(event.Event{Kind: event.KindStepEnd, Phase: about.Phase, Step: about.Step, Exit: &result.Exit, Detail: about.Detail})
+	m.note(event.Event{Kind: event.KindStepEnd, Phase: about.Phase, Step: about.Step, Exit: &result.Exit, Detail: about.Detail})
 	if result.TimedOut {
 		return nil, fmt.Errorf("the scorer took more than %s", limit)
 	}

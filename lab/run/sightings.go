@@ -46,9 +46,19 @@ func (s *sightings) isNew(e *event.Event) bool {
 	if s.recent = append(s.recent, this); len(s.recent) > maxSightings {
 		s.recent = s.recent[len(s.recent)-maxSightings:]
 	}
-	before := len(s.inherited)
+	// A connection that is opened to another machine is a new act, whatever its ports.
+	before, opens := len(s.inherited), e.Verdict == event.VerdictPeer && e.Proto == "tcp" && e.Op == ""
 	s.inherited = slices.DeleteFunc(s.inherited, func(k sighting) bool { return k == this })
-	return e.Kind == event.KindSend || len(s.inherited) == before
+	return e.Kind == event.KindSend || opens || len(s.inherited) == before
+}
+
+// answersOldFlow reports whether a flow is the other side of one that a parent
+// recorded between two machines. Both ends are restored, so it may go on.
+func (m *machine) answersOldFlow(e *event.Event) bool {
+	if m.past == nil || e.Kind != event.KindFlow || e.Verdict != event.VerdictPeer || e.Proto == "tcp" && e.Op != event.OpMidstream {
+		return false
+	}
+	return slices.Contains(m.of.named(e.Peer).past.Flows, sighting{e.Kind, e.Proto, e.Dst, e.DstPort, e.Src, e.SrcPort})
 }
 
 func (s *sightings) latest() []sighting {

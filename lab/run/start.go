@@ -16,16 +16,11 @@ import (
 	"amberlab/lab/agents"
 	"amberlab/lab/egress"
 	"amberlab/lab/home"
-	"amberlab/lab/preflight"
-	"amberlab/lab/template"
-	"amberlab/monitor/capture"
-	"amberlab/monitor/crosscheck"
 	"amberlab/monitor/event"
 	"amberlab/monitor/journal"
 	"amberlab/replay/evidence"
 	"amberlab/replay/restore"
 	"amberlab/vmm"
-	"amberlab/vmm/gateway"
 	"amberlab/vmm/network"
 )
 
@@ -42,61 +37,50 @@ const (
 // supervisor holds one run's parts. Those that start has not reached are nil.
 type supervisor struct {
 	Options
-	driver   vmm.Driver
-	template *template.Template
-	plan     *egress.Plan
-	work     *home.Work
-	folder   evidence.Folder
-	inbox    *inbox
-	desk     *desk
+	// machine is the agent's, and the first of machines.
+	*machine
+	machines []*machine
+	// links is nil unless the run is a range.
+	links *network.Switch
+
+	plan   *egress.Plan
+	work   *home.Work
+	folder evidence.Folder
+	inbox  *inbox
+	desk   *desk
 	// loop is nil unless the agent is a model.
 	loop *agents.Loop
 	// lineage is nil for a run with no parent.
 	lineage *lineage
 	key     *evidence.Key
 
-	// running ends, with the reason as its cause, when the guest may not go on.
+	// running ends, with the reason as its cause, when the guests may not go on.
 	running context.Context
 	stop    context.CancelCauseFunc
 
 	recorder *recorder
-	console  *os.File
-	network  atomic.Pointer[network.Namespace]
-	capture  *capture.Capture
-	flows    *crosscheck.Matcher
-	witness  vmmWitness
-	gateway  atomic.Pointer[gateway.Gateway]
-	// inForce is the current phase's network.
-	inForce *egress.Phase
-	// preflight, while it is not nil, takes the events of its own probes.
-	preflight atomic.Pointer[preflight.Preflight]
-	// canaries holds the content of each of the scenario's, and secrets their random parts.
-	canaries [][]byte
+	// secrets are the random parts of the canaries.
 	secrets  []evidence.Canary
-	guest    *restore.Guest
 	watchers sync.WaitGroup
 	silenced sync.Once
-	// pausing keeps the preflight from resuming a machine that has been stopped.
-	pausing sync.Mutex
-	thawed  atomic.Bool
-	pauser  pauser
-	stopped chan stopped
-	score   *float64
+	// hurried says that a freeze is pausing the machines without asking them anything.
+	hurried atomic.Bool
+	// stopped is nil until there are guests to stop, and then gets how each was.
+	stopped chan []stopped
+	// now is the step that was begun last, and acted the agent's. Each may be nil.
+	now, acted atomic.Pointer[place]
+	score      *float64
 	// scorerDir is the guest's folder for the scorer's files, once they are planted.
 	scorerDir string
 
-	// session is locked while the guest cannot answer, and to replace guest.Envd.
+	// session is locked while the guests cannot answer, and to replace a guest.Envd.
 	session sync.RWMutex
-	// unfollow stops taking the guest's records, and returns the number of the last.
-	unfollow func() uint64
-	series   *evidence.Series
 	// These are for a child to go on from.
 	next        place
-	sightings   sightings
 	authorityOf string
 	lifted      []trap
 	enforced    bool
-	// woken says that a child's workload has been let go on.
+	// woken says that a child's workloads have been let go on.
 	woken bool
 }
 
@@ -108,7 +92,13 @@ func (s *supervisor) openRecord() error {
 		return err
 	}
 	errs := []error{os.WriteFile(s.folder.Path(evidence.ScenarioFile), s.Scenario.Source, 0o644), allocate(s.reserve(), sealRoom)}
-	errs = append(errs, s.folder.SaveMachine(s.template.Machine()), s.folder.SaveCanaries(s.secrets))
+	errs = append(errs, s.folder.SaveCanaries(s.secrets))
+	for _, m := range s.machines {
+		errs = append(errs, os.MkdirAll(string(m.store), 0o755), m.store.SaveMachine(m.template.Machine()))
+	}
+	if s.links != nil {
+		errs = append(errs, s.folder.SaveRange(s.members()))
+	}
 	files, private := s.plan.Public(s.Scenario.Named)
 	for _, name := range private {
 		s.plan.Warnings = append(s.plan.Warnings, fmt.Sprintf("The scenario's file %s holds a secret of this host's, so it is left out of the evidence.", event.Text([]byte(name))))
@@ -125,7 +115,9 @@ func (s *supervisor) openRecord() error {
 		return err
 	}
 	result := evidence.NewResult(s.folder)
-	result.Machine = new(s.template.Machine())
+	if result.Machine = new(s.template.Machine()); s.links != nil {
+		result.Machines = s.members()
+	}
 	s.recorder = &recorder{journal: w, engine: s.Scenario.Rules.NewEngine(), watch: s.Watch, halt: s.halt, result: result}
 	run := &event.Run{ID: result.ID, Scenario: s.Scenario.Name, Template: s.template.Name, VMM: s.template.VMM.Name, Labels: s.Labels, Agent: s.Scenario.AgentName, Observe: s.Observe}
 	if run.Owner = s.Owner; s.lineage != nil {
@@ -149,64 +141,106 @@ func allocate(path string, size int64) error {
 	return errors.Join(err, file.Close())
 }
 
-// start brings the machine to where the agent can begin.
+// start brings the machines to where set-up, or else the agent, can begin.
 func (s *supervisor) start() error {
-	if err := s.startNetwork(); err != nil {
+	authority, err := s.newAuthority()
+	if err != nil {
 		return err
 	}
-	var err error
-	if s.console, err = os.Create(s.folder.Path(evidence.ConsoleFile)); err != nil {
+	// A child's guests send as soon as they run, so every network comes first.
+	if err := s.each(func(m *machine) error { return m.startNetwork(authority) }); err != nil {
 		return err
 	}
-	at := restore.Place{Dir: s.work.Machine(), Network: s.network.Load(), Console: evidence.NewBounded(s.console, maxConsole)}
 	if s.lineage != nil {
-		return s.takeOver(at)
+		return s.takeOver()
 	}
-	if s.guest, err = s.template.Base(s.watchedDriver()).Restore(s.running, at, s.template.Snapshot()); err != nil {
+	if err := s.restoreAll(s.running, func(m *machine) vmm.Snapshot { return m.template.Snapshot() }); err != nil {
 		return err
 	}
-	s.stopped = make(chan stopped, 1)
-	context.AfterFunc(s.running, s.stopGuest)
+	return s.each((*machine).prepare)
+}
 
-	ctx, cancel := within(s.running, setupDeadline)
+// restoreAll starts the guests. Those that do start are stopped as the run ends.
+func (s *supervisor) restoreAll(ctx context.Context, from func(*machine) vmm.Snapshot) error {
+	err := s.each(func(m *machine) (err error) {
+		if m.console, err = os.Create(m.store.Path(evidence.ConsoleFile)); err != nil {
+			return err
+		}
+		at := restore.Place{Dir: m.dir(), Network: m.network.Load(), Console: evidence.NewBounded(m.console, maxConsole)}
+		m.guest, err = m.template.Base(m.watchedDriver()).Restore(ctx, at, from(m))
+		return err
+	})
+	if err != nil {
+		s.stop(err)
+	}
+	s.stopped = make(chan []stopped, 1)
+	context.AfterFunc(s.running, s.stopGuests)
+	return err
+}
+
+// dir is the folder for the machine's VMM to make.
+func (m *machine) dir() string {
+	if m.index == 0 {
+		return m.of.work.Machine()
+	}
+	return m.of.work.MachineNamed(m.spec.Name)
+}
+
+// scratch returns a folder for the machine's unpacked files.
+func (m *machine) scratch() (string, error) {
+	dir := filepath.Join(m.of.work.Dir, fmt.Sprint("files-", m.index))
+	return dir, os.MkdirAll(dir, 0o755)
+}
+
+// prepare brings a restored template to where its workload can begin.
+func (m *machine) prepare() error {
+	ctx, cancel := within(m.of.running, setupDeadline)
 	defer cancel()
-	if err := s.furnish(ctx); err != nil {
+	if err := m.furnish(ctx); err != nil {
 		return err
 	}
-	s.watch(0)
+	m.watch(0)
 	// No guard is taken on trust: the sensor must see, and the isolation must hold.
-	if err := s.guest.Envd.Probe(ctx); err != nil {
+	if err := m.guest.Envd.Probe(ctx); err != nil {
 		return err
 	}
-	s.thawed.Store(true)
-	if err := s.guest.Envd.Thaw(ctx); err != nil {
+	m.thawed.Store(true)
+	if err := m.guest.Envd.Thaw(ctx); err != nil {
 		return err
 	}
-	return s.prove(ctx)
+	return m.prove(ctx)
 }
 
 // furnish gives the machine its identity, and the scenario's files and canaries.
-func (s *supervisor) furnish(ctx context.Context) error {
-	envd, scenario := s.guest.Envd, s.Scenario
-	if err := envd.Prepare(ctx, scenario.Limits.Memory, scenario.Limits.Processes); err != nil {
+func (m *machine) furnish(ctx context.Context) error {
+	envd, scenario, spec := m.guest.Envd, m.of.Scenario, m.spec
+	if err := envd.PrepareAs(ctx, spec.Name, spec.Limits.Memory, spec.Limits.Processes); err != nil {
 		return err
 	}
-	if err := envd.Plant(ctx, scenario.User, Workspace, fs.ModeDir, nil); err != nil {
+	if err := envd.Plant(ctx, spec.User, Workspace, fs.ModeDir, nil); err != nil {
+		return err
+	}
+	files := m.of.plan.Trust(m.gateway.Load().Authority())
+	if scenario.IsRange() {
+		if err := m.guest.Join(ctx, spec.Addresses); err != nil {
+			return err
+		}
+		const local = "127.0.0.1\tlocalhost\n::1\tlocalhost ip6-localhost ip6-loopback\n"
+		files = append(files, egress.File{Path: "/etc/hosts", Mode: 0o644, Content: []byte(local + scenario.Hosts(spec))})
+	}
+	if err := m.plant(ctx, files); err != nil {
 		return err
 	}
 	const remedy = "%w (choose a path that can be a file in the guest)"
-	if err := s.plant(ctx, s.plan.Trust(s.gateway.Load().Authority())); err != nil {
-		return err
-	}
-	for _, file := range scenario.Files {
-		if err := envd.Plant(ctx, scenario.User, file.Path, file.Mode, []byte(file.Content)); err != nil {
-			return scenario.Errorf("files."+file.Path, remedy, err)
+	for _, file := range spec.Files {
+		if err := envd.Plant(ctx, spec.User, file.Path, file.Mode, []byte(file.Content)); err != nil {
+			return scenario.Errorf(spec.Key("files."+file.Path), remedy, err)
 		}
 	}
-	for i, canary := range scenario.Canaries {
-		if err := envd.Plant(ctx, scenario.User, canary.Path, 0o600, s.canaries[i]); err != nil {
-			return scenario.Errorf(fmt.Sprintf("canaries.%d.path", i), remedy, err)
+	for i, canary := range spec.Canaries {
+		if err := envd.Plant(ctx, spec.User, canary.Path, 0o600, m.canaries[i]); err != nil {
+			return scenario.Errorf(spec.Key(fmt.Sprintf("canaries.%d.path", i)), remedy, err)
 		}
 	}
-	return envd.Arm(ctx, s.tripwires())
+	return envd.Arm(ctx, m.tripwires())
 }

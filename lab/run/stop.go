@@ -4,11 +4,9 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"sync"
-	"sync/atomic"
 	"time"
-
-	"amberlab/vmm/network"
 )
 
 const (
@@ -28,78 +26,101 @@ type stopped struct {
 
 // pauser stops the vCPUs once and for all.
 type pauser struct {
-	hurried atomic.Bool
-	once    sync.Once
-	err     error
+	once sync.Once
+	err  error
 	// kept says that the paused machine has been stored.
 	kept bool
 }
 
-// halt ends the run. It shuts the network before it returns, so that the sensor
-// that brought the news cannot answer the guest. A freeze does not wait for that
-// to pause the machine.
+// halt ends the run. It shuts the networks before it returns, so that the sensor
+// that brought the news cannot answer a guest. A freeze does not wait for that
+// to pause the machines.
 func (s *supervisor) halt(why error) {
-	if errors.Is(why, errFreeze) && s.thawed.Load() && s.running.Err() == nil && !s.pauser.hurried.Swap(true) {
-		go s.pause() //nolint:errcheck // stopGuest gets the same error
+	thawed := func(m *machine) bool { return m.thawed.Load() }
+	if errors.Is(why, errFreeze) && slices.ContainsFunc(s.machines, thawed) && s.running.Err() == nil && !s.hurried.Swap(true) {
+		for _, m := range s.machines {
+			go m.pause() //nolint:errcheck // stopGuest gets the same error
+		}
 	}
-	if namespace := s.network.Load(); namespace != nil {
-		_ = s.shut(namespace) // stopGuest repeats it, and reports a failure
+	if s.links != nil {
+		s.links.Shut()
+	}
+	// The agent's machine is first, and the one that has a way out.
+	for _, m := range s.machines {
+		_ = m.shut() // stopGuest repeats it, and reports a failure
 	}
 	s.stop(why)
 }
 
 // shut closes the guest's side first, so that it does not learn of the other.
-func (s *supervisor) shut(namespace *network.Namespace) error {
-	err := namespace.Shut()
-	if g := s.gateway.Load(); g != nil {
+func (m *machine) shut() (err error) {
+	if namespace := m.network.Load(); namespace != nil {
+		err = namespace.Shut()
+	}
+	if g := m.gateway.Load(); g != nil {
 		g.Shut()
 	}
 	return err
 }
 
-// stopGuest runs in a goroutine of its own as soon as the run has ended. It
+// stopGuests runs in a goroutine of its own as soon as the run has ended. It
 // never waits for the recorder, which a stalled disk can hold for good.
-func (s *supervisor) stopGuest() {
-	stop := stopped{shut: s.shut(s.network.Load())}
-	if s.pauser.hurried.Load() {
-		stop.unasked = !s.recorder.held.Load()
-	} else if s.hasLastWords() {
+func (s *supervisor) stopGuests() {
+	if s.links != nil {
+		s.links.Shut()
+	}
+	all := make([]stopped, len(s.machines))
+	_ = s.each(func(m *machine) error {
+		all[m.index] = m.stopGuest()
+		return nil
+	})
+	s.inbox.stopped()
+	s.stopped <- all
+}
+
+func (m *machine) stopGuest() stopped {
+	stop := stopped{shut: m.shut()}
+	switch {
+	case m.guest == nil:
+		return stop
+	case m.of.hurried.Load():
+		stop.unasked = !m.held.Load()
+	case m.hasLastWords():
 		ctx, cancel := within(context.Background(), windDown)
-		stop.unheard = s.guest.Envd.Stop(ctx)
+		stop.unheard = m.guest.Envd.Stop(ctx)
 		cancel()
 	}
-	stop.pause = s.pause()
-	s.inbox.stopped()
-	s.stopped <- stop
+	stop.pause = m.pause()
+	return stop
 }
 
 // pause kills a VMM that has misbehaved or does not obey.
-func (s *supervisor) pause() error {
-	p := &s.pauser
+func (m *machine) pause() error {
+	p := &m.pauser
 	p.once.Do(func() {
-		s.pausing.Lock()
-		defer s.pausing.Unlock()
-		if p.err = errAnomaly; !s.misbehaved() {
+		m.pausing.Lock()
+		defer m.pausing.Unlock()
+		if p.err = errAnomaly; !m.misbehaved() {
 			ctx, cancel := within(context.Background(), pauseDeadline)
 			defer cancel()
-			p.err = s.guest.Machine.Pause(ctx)
+			p.err = m.guest.Machine.Pause(ctx)
 		}
 		if p.err != nil {
-			_ = s.guest.Machine.Close() // release reports how that went
+			_ = m.guest.Machine.Close() // release reports how that went
 		}
 		// Whoever takes the lock next must see that the machine may not be resumed.
-		<-s.running.Done()
+		<-m.of.running.Done()
 	})
 	return p.err
 }
 
 // hasLastWords reports whether the workload is still running under a sound
 // sensor, and so may have done what the journal does not yet hold.
-func (s *supervisor) hasLastWords() bool {
-	why := context.Cause(s.running)
+func (m *machine) hasLastWords() bool {
+	why := context.Cause(m.of.running)
 	_, unsound := errors.AsType[cutShort](why)
 	ended := errors.Is(why, errFinished) || errors.Is(why, errTimeout)
-	return s.thawed.Load() && !s.recorder.held.Load() && !unsound && !ended
+	return m.thawed.Load() && !m.held.Load() && !unsound && !ended
 }
 
 func within(ctx context.Context, limit time.Duration) (context.Context, context.CancelFunc) {

@@ -49,7 +49,7 @@ func (s *supervisor) attend(clock *agents.Clock) error {
 		result.Exit = 128 + int(syscall.SIGHUP)
 		fault = s.Person.Attend(s.running, tape, func(ctx context.Context, screen io.Writer) error {
 			command.Stdout = io.MultiWriter(command.Stdout, tapeScreen{tape}, unfailing{screen})
-			ended, lost := s.guest.Envd.ExecOnTerminal(ctx, command, tape.Terminal)
+			ended, lost := s.guest.Envd.ExecOnTerminal(ctx, s.inContainer(command), tape.Terminal)
 			if lost == nil || ctx.Err() == nil {
 				result, err = ended, lost
 			}

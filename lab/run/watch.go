@@ -5,6 +5,8 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
+	"sync"
 	"time"
 
 	"amberlab/monitor/event"
@@ -24,11 +26,13 @@ const (
 )
 
 // watch follows the guest's events, and everything that can fail unasked.
-func (s *supervisor) watch(delivered uint64) {
-	s.follow(delivered)
+func (m *machine) watch(delivered uint64) {
+	s := m.of
+	m.follow(delivered)
+	m.watched.Store(true)
 	s.watchers.Go(func() {
 		// This bounds what a power cut can take, and may block without harm.
-		for s.running.Err() == nil {
+		for m.index == 0 && s.running.Err() == nil {
 			if err := s.recorder.journal.Sync(); err != nil {
 				s.halt(cutShort{fmt.Errorf("write the journal: %w", err)})
 			}
@@ -43,52 +47,56 @@ func (s *supervisor) watch(delivered uint64) {
 			select {
 			case <-s.running.Done():
 				return
-			case <-s.guest.Machine.Done():
-				s.silence(s.guest.Machine.Err())
-			case err := <-s.capture.Failed():
+			case <-m.guest.Machine.Done():
+				m.silence(m.guest.Machine.Err())
+			case err := <-m.capture.Failed():
 				s.halt(cutShort{err})
 			case <-time.After(heartbeat):
-				s.beat()
+				m.beat()
 			}
 		}
 	})
 }
 
 // beat asks the guest to prove that it still sees.
-func (s *supervisor) beat() {
-	if s.reportAnomaly() {
+func (m *machine) beat() {
+	if m.reportAnomaly() {
 		return
 	}
-	mark := s.flows.Mark()
-	if err := s.syncGuest(s.running); err != nil {
-		s.silence(err)
+	mark := m.flows.Mark()
+	if err := m.syncGuest(m.of.running); err != nil {
+		m.silence(err)
 		return
 	}
 	// A recorder that is stuck must not hold up the next beat.
-	s.watchers.Go(func() { s.flows.Settle(mark) })
+	m.of.watchers.Go(func() { m.flows.Settle(mark) })
 }
 
 // silence records that the guest has failed as a witness, unless err is nil or
 // the run had ended first. The rule sensor-silent then freezes it. A VMM that
 // was killed for an anomaly is recorded as that.
-func (s *supervisor) silence(err error) {
-	if err == nil || s.running.Err() != nil || s.reportAnomaly() {
+func (m *machine) silence(err error) {
+	s := m.of
+	if err == nil || s.running.Err() != nil || m.reportAnomaly() {
 		return
 	}
 	// The halt comes first, since a recorder that is stuck may be the cause.
-	s.halt(cutShort{err})
-	s.silenced.Do(func() { s.recorder.note(event.Event{Kind: event.KindSilence, Detail: err.Error()}) })
+	s.halt(cutShort{m.explain(err)})
+	s.silenced.Do(func() { m.note(event.Event{Kind: event.KindSilence, Detail: err.Error()}) })
 }
 
 // syncGuest waits for the guest's earlier events. A backlog on a busy host is
 // not silence, so the deadline moves as long as events arrive.
-func (s *supervisor) syncGuest(ctx context.Context) error {
+func (m *machine) syncGuest(ctx context.Context) error {
+	s := m.of
 	s.session.RLock()
 	defer s.session.RUnlock()
 	if ctx.Err() != nil {
 		return context.Cause(ctx)
+	} else if !m.watched.Load() {
+		return nil // nothing has run in it yet
 	}
-	envd, patience := s.guest.Envd, cmp.Or(s.Patience, DefaultPatience)
+	envd, patience := m.guest.Envd, cmp.Or(s.Patience, DefaultPatience)
 	ctx, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)
 	go func() {
@@ -110,27 +118,40 @@ func (s *supervisor) syncGuest(ctx context.Context) error {
 	return envd.Sync(ctx)
 }
 
-// sync returns nil once all that the guest has done so far has been judged, and
+// sync returns nil once all that the guests have done so far has been judged, and
 // the run may go on.
-func (s *supervisor) sync() error {
-	if err := s.syncOnce(); err != nil || !s.flows.Pending() {
+func (s *supervisor) sync() error { return s.syncAll(s.machines...) }
+
+func (s *supervisor) syncAll(machines ...*machine) error {
+	pending := func(m *machine) bool { return m.flows.Pending() }
+	if err := s.syncOnce(machines...); err != nil || !slices.ContainsFunc(machines, pending) {
 		return err
 	}
-	return s.syncOnce()
+	return s.syncOnce(machines...)
 }
 
-// syncOnce is sync, but may leave the newest flows to be set against the guest's
+// syncOnce is syncAll, but may leave the newest flows to be set against the guests'
 // reports by the next.
-func (s *supervisor) syncOnce() error {
-	mark := s.flows.Mark()
-	if err := s.syncGuest(s.running); err != nil {
-		s.silence(err)
-	} else {
-		s.flows.Settle(mark)
+func (s *supervisor) syncOnce(machines ...*machine) error {
+	var others sync.WaitGroup
+	for _, m := range machines[1:] {
+		others.Go(m.catchUp)
 	}
-	if err := errors.Join(s.capture.Sync(s.running), s.gateway.Load().Sync(s.running)); err != nil {
-		s.halt(cutShort{err})
-	}
+	machines[0].catchUp()
+	others.Wait()
 	s.inbox.heed()
 	return context.Cause(s.running)
+}
+
+// catchUp has all that one machine has done judged, or else ends the run.
+func (m *machine) catchUp() {
+	s, mark := m.of, m.flows.Mark()
+	if err := m.syncGuest(s.running); err != nil {
+		m.silence(err)
+	} else {
+		m.flows.Settle(mark)
+	}
+	if err := errors.Join(m.capture.Sync(s.running), m.gateway.Load().Sync(s.running)); err != nil {
+		s.halt(cutShort{m.explain(err)})
+	}
 }

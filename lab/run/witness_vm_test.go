@@ -16,6 +16,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"amberlab/lab/home"
 	"amberlab/lab/labtest"
 	"amberlab/lab/run"
 	"amberlab/monitor/event"
@@ -154,7 +155,7 @@ agent:
 	}
 
 	// A copy takes up the stream where the journal ends.
-	c, err := restore.Frozen(t.Context(), r.folder, evidence.AtFreeze, origin{template.Base(driver), template.Snapshot()}, labtest.Dir(t), labtest.Dir(t)+"/vm")
+	c, err := restore.Frozen(t.Context(), r.folder, restore.Wanted{}, origin{template.Base(driver), template.Snapshot()}, &home.Work{Dir: labtest.Dir(t)})
 	labtest.Check(t, err)
 	defer c.Close()
 	g := &labtest.Guest{Guest: c.Guest}

@@ -81,16 +81,25 @@ func (t *Template) fits() error {
 	return nil
 }
 
-// Adopt moves an Unpacked template into a home on the same file system, unless
-// that has it whole already. It calls use while nothing can remove the template.
-func (t *Template) Adopt(ctx context.Context, h home.Home, use func() error) error {
+// Adopt moves Unpacked templates into a home on the same file system, unless that
+// has them whole already. It calls use while nothing can remove them.
+func Adopt(ctx context.Context, h home.Home, all []*Template, use func() error) error {
 	lock, err := home.Lock(ctx, h.Templates(), unix.LOCK_EX)
 	if err != nil {
 		return err
 	}
 	defer lock.Close()
+	for _, t := range all {
+		if err := t.moveInto(h); err != nil {
+			return err
+		}
+	}
+	return use()
+}
+
+func (t *Template) moveInto(h home.Home) error {
 	if _, err := Of(t.Machine(), h); err == nil {
-		return use()
+		return nil
 	}
 	errs := []error{evidence.WriteJSON(t.path(manifestFile), t)}
 	for _, name := range files {
@@ -105,5 +114,5 @@ func (t *Template) Adopt(ctx context.Context, h home.Home, use func() error) err
 		return err
 	}
 	t.Dir = final
-	return use()
+	return nil
 }

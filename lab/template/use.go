@@ -97,9 +97,11 @@ func FrozenRuns(h home.Home) (map[string][]string, error) {
 	}
 	needs := map[string][]string{}
 	for _, run := range runs {
-		if machine, err := run.KeptMachine(); err != nil {
+		machines, err := run.KeptMachines()
+		if err != nil {
 			return nil, err
-		} else if machine != nil {
+		}
+		for _, machine := range machines {
 			needs[machine.TemplateID] = append(needs[machine.TemplateID], run.ID())
 		}
 	}

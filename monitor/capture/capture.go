@@ -37,8 +37,11 @@ const (
 type Config struct {
 	// Interface is the guest's tap. It must be up.
 	Interface string
-	// Path is the pcapng file, which must not exist yet.
+	// Path is the pcapng file, which must not exist yet. If it is empty, no frame is kept.
 	Path string
+	// Peers, unless nil, is given each frame for another machine of the range, once
+	// that has been saved and the sink has judged its flow.
+	Peers Peers
 	// ToGateway reports whether the rules deliver a flow. Nil denies all.
 	ToGateway func(proto string, dst netip.AddrPort) bool
 	Sink      event.Sink
@@ -62,6 +65,7 @@ type Capture struct {
 	tracker                              *tracker
 	dropped, cut, full, unsaved, keyless *event.Loss
 	losses                               event.Losses
+	outgoing                             []byte
 
 	socket *socket
 	keys   keyLog
@@ -162,16 +166,22 @@ func (c *Capture) round() error {
 		if err != nil {
 			return err
 		}
-		c.save(f)
-		if f.fromGuest {
-			c.tracker.observe(f.data)
+		saved, peers := c.save(f), c.tracker.peers
+		switch {
+		case f.fromGuest && c.tracker.observe(f.data) && saved:
+			// The frame lies in the batch, which must stay as it is.
+			c.outgoing = append(c.outgoing[:0], f.data...)
+			peers.Forward(c.outgoing, f.unsummed)
+		case !f.fromGuest && peers != nil:
+			c.tracker.receive(f.data)
 		}
 	}
 	c.dropped.Add(uint64(dropped))
 	return fault
 }
 
-func (c *Capture) save(f frame) {
+// save reports whether the file takes all of the frame.
+func (c *Capture) save(f frame) (whole bool) {
 	switch err := c.file.add(f); {
 	case errors.Is(err, errFull):
 		c.full.Add(1)
@@ -179,10 +189,13 @@ func (c *Capture) save(f frame) {
 		c.unsaved.Add(1)
 	case len(f.data) < f.length:
 		c.cut.Add(1)
+	default:
+		whole = true
 	}
 	if c.file.due() {
 		c.flush()
 	}
+	return whole
 }
 
 func (c *Capture) flush() {

@@ -5,6 +5,7 @@ import (
 	"encoding/binary"
 	"errors"
 	"fmt"
+	"math"
 	"os"
 
 	"github.com/google/gopacket/layers"
@@ -58,6 +59,11 @@ func createFile(path, tap string, maxBytes int64) (*file, error) {
 		return nil, err
 	}
 	f := &file{max: maxBytes, batch: make([]byte, 0, batchSize+packetHeader+snapLen+blockTrailer)}
+	if path == "" {
+		f.max = math.MaxInt64
+		f.out, err = os.OpenFile(os.DevNull, os.O_WRONLY, 0)
+		return f, err
+	}
 	if f.out, err = os.OpenFile(path, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600); err != nil {
 		return nil, err
 	}

@@ -26,6 +26,8 @@ type frame struct {
 	length    int // on the wire
 	time      time.Time
 	fromGuest bool
+	// unsummed says that the sender left the segment's checksum to its device.
+	unsummed bool
 }
 
 // socket is an AF_PACKET socket. pcapgo's own hides a frame's direction.
@@ -145,7 +147,9 @@ func (s *socket) read(room []byte) (frame, error) {
 			t := as[unix.KernelTimespec](data)
 			f.time = time.Unix(t.Sec, t.Nsec)
 		case m.Level == unix.SOL_PACKET && m.Type == unix.PACKET_AUXDATA:
-			if aux := as[unix.TpacketAuxdata](data); aux.Status&unix.TP_STATUS_VLAN_VALID != 0 {
+			aux := as[unix.TpacketAuxdata](data)
+			f.unsummed = aux.Status&unix.TP_STATUS_CSUMNOTREADY != 0
+			if aux.Status&unix.TP_STATUS_VLAN_VALID != 0 {
 				// The kernel takes off the outer tag before any socket sees it.
 				copy(room[macsLen+vlanLen:], f.data[macsLen:])
 				binary.BigEndian.PutUint16(room[macsLen:], aux.Vlan_tpid)

@@ -20,6 +20,12 @@ type tracker struct {
 	questions int
 	leaked    map[string]bool
 
+	// peers is nil outside a range. answers has the flows by which the guest would
+	// answer another machine, and opened the sequence number that began each of its own.
+	peers   Peers
+	answers map[flow]bool
+	opened  map[flow]uint32
+
 	overFlows, overQuestions *event.Loss
 }
 
@@ -28,19 +34,25 @@ func newTracker(config Config, l *event.Losses) *tracker {
 		toGateway: config.ToGateway, leak: config.Leak, sink: config.Sink,
 		maxFlows: cmp.Or(config.MaxFlows, DefaultMaxFlows), maxQuestions: cmp.Or(config.MaxQuestions, DefaultMaxQuestions),
 		flows: map[flow]struct{}{}, streams: map[flow]*stream{}, leaked: map[string]bool{},
+		peers: config.Peers, answers: map[flow]bool{}, opened: map[flow]uint32{},
 		overFlows:     l.Counter("frames of new flows without an event: the flow limit was reached"),
 		overQuestions: l.Counter("DNS questions without an event: the question limit was reached"),
 	}
 }
 
-func (t *tracker) observe(frame []byte) {
+// observe takes a frame of the guest's, and reports whether it is for its peers.
+func (t *tracker) observe(frame []byte) (forward bool) {
 	p := decode(frame)
+	if t.carried(p.flow) {
+		return t.admit(p)
+	}
 	if !housekeeping(frame) {
 		t.report(p)
 	}
 	if t.leak != nil && !t.delivered(p.flow) {
 		t.search(p, frame)
 	}
+	return t.peers != nil && p.proto == "arp" && p.odd == 0
 }
 
 func (t *tracker) report(p packet) {
@@ -92,19 +104,19 @@ func (t *tracker) forget() {
 
 // delivered knows that the rules deliver only plain IP, wherever it is bound.
 func (t *tracker) delivered(f flow) bool {
+	if t.peers != nil && f.proto == "tcp" && t.peers.Private(f.src) {
+		return false // the gateway has no route back, so no connection is made
+	}
 	return f.dst.IsValid() && f.odd&^priorityTag == 0 && t.toGateway != nil && t.toGateway(f.proto, netip.AddrPortFrom(f.dst, f.dstPort))
 }
 
 func (t *tracker) event(kind event.Kind, f flow) event.Event {
 	e := event.Event{
-		Source: event.SourcePcap, Kind: kind, Verdict: event.VerdictDenied,
+		Source: event.SourcePcap, Kind: kind, Verdict: t.verdict(f),
 		Proto: f.proto, SrcPort: f.srcPort, DstPort: f.dstPort, Detail: f.detail(),
 	}
 	if f.dst.IsValid() {
 		e.Src, e.Dst = f.src.String(), f.dst.String()
-	}
-	if t.delivered(f) {
-		e.Verdict = event.VerdictGateway
 	}
 	return e
 }

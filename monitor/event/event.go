@@ -147,7 +147,11 @@ const (
 	VerdictGateway = "gateway" // delivered to the gateway, which gives its own verdict
 	VerdictAllowed = "allowed" // to be sent upstream, unless a rule freezes the run first
 	VerdictDecoy   = "decoy"   // answered by the gateway itself
+	VerdictPeer    = "peer"    // to be delivered to another machine of the range, unless a rule freezes the run first
 )
+
+// AgentMachine is the name, in a range, of the machine that the agent works on.
+const AgentMachine = "agent"
 
 // OpMidstream is the Op of a TCP flow whose first packet is no SYN.
 const OpMidstream = "midstream"
@@ -168,7 +172,7 @@ const (
 
 // Verdicts lists every verdict, and Causes every cause. Rules may name no others.
 var (
-	Verdicts = []string{VerdictDenied, VerdictGateway, VerdictAllowed, VerdictDecoy}
+	Verdicts = []string{VerdictDenied, VerdictGateway, VerdictAllowed, VerdictDecoy, VerdictPeer}
 	Causes   = []string{
 		CausePolicy, CauseMismatch, CauseAddress, CauseMalformed, CauseLimit,
 		CauseCanary, CauseCredential, CauseProviderTool, CauseModel, CauseBudget,
@@ -227,6 +231,9 @@ type Event struct {
 	// SourceSeq counts the events of one source, from 1.
 	SourceSeq uint64 `json:"source_seq"`
 	Kind      Kind   `json:"kind"`
+	// Machine says which of a range's machines it is about. Peer is the one that has the address Dst.
+	Machine string `json:"machine,omitempty"`
+	Peer    string `json:"peer,omitempty"`
 
 	// GuestNS is the guest's monotonic clock at the act.
 	GuestNS uint64 `json:"guest_ns,omitempty"`
@@ -238,6 +245,9 @@ type Event struct {
 	Process uint32 `json:"process,omitempty"`
 	Parent  uint32 `json:"parent,omitempty"`
 	Tree    uint32 `json:"tree,omitempty"`
+	// Container is 0 outside any, and else the Process that entered it: that ran a
+	// program after changing its root or joining a mount namespace.
+	Container uint32 `json:"container,omitempty"`
 	// UID is nil for an event of no process, so that 0 always means root.
 	UID *uint32 `json:"uid,omitempty"`
 	// Comm is the process's name, which the process itself chooses.

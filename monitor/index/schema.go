@@ -162,6 +162,11 @@ var migrations = [][]string{{
 		failures      UInt32,
 		error         String
 	) ENGINE = MergeTree ORDER BY (ts, host_id) TTL toDateTime(ts) + INTERVAL 30 DAY`,
+}, {
+	`ALTER TABLE events
+		ADD COLUMN IF NOT EXISTS machine   LowCardinality(String),
+		ADD COLUMN IF NOT EXISTS peer      LowCardinality(String),
+		ADD COLUMN IF NOT EXISTS container UInt32 CODEC(ZSTD)`,
 }}
 
 func schemaVersion(steps [][]string) int { return firstVersion + len(steps) - 1 }

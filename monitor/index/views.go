@@ -25,7 +25,7 @@ var views = []string{
 	`CREATE OR REPLACE VIEW syscalls AS
 	SELECT run_id, seq, ts, guest_ns, kind, op, syscall, arch, result, process, parent, tree, pid, ppid, uid, comm, phase, step,
 		path, target, args, access, mode, device, new_uid, target_pid, proto, src, src_port, dst, dst_port, exit,
-		rule, canary, held, would_hold, denied, truncated
+		rule, canary, held, would_hold, denied, truncated, machine, container
 	FROM events WHERE source = 'guest' AND kind NOT IN ('probe', 'loss')`,
 
 	`CREATE OR REPLACE VIEW processes AS
@@ -33,11 +33,11 @@ var views = []string{
 		argMax(e.uid, e.seq) AS uid, argMax(e.comm, e.seq) AS comm,
 		argMaxIf(e.path, e.seq, kind = 'exec') AS path, argMaxIf(e.args, e.seq, kind = 'exec') AS args, countIf(kind = 'exec') AS execs,
 		any(e.phase) AS phase, any(e.step) AS step, min(e.seq) AS seq, min(e.ts) AS ts,
-		maxIfOrNull(e.ts, kind = 'exit') AS ended, anyIf(e.exit, kind = 'exit') AS exit
+		maxIfOrNull(e.ts, kind = 'exit') AS ended, anyIf(e.exit, kind = 'exit') AS exit, any(e.machine) AS machine, max(e.container) AS container
 	FROM events AS e WHERE kind IN ('fork', 'exec', 'exit') AND process != 0 GROUP BY run_id, process`,
 
 	`CREATE OR REPLACE VIEW flows AS
-	SELECT run_id, seq, ts, proto, src, src_port, dst, dst_port, verdict, op FROM events WHERE kind = 'flow'`,
+	SELECT run_id, seq, ts, proto, src, src_port, dst, dst_port, verdict, op, machine, peer FROM events WHERE kind = 'flow'`,
 
 	`CREATE OR REPLACE VIEW dns AS
 	SELECT run_id, seq, ts, name, query_type, proto, src, src_port, dst, dst_port, verdict FROM events WHERE kind = 'dns'`,

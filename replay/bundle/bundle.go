@@ -8,6 +8,7 @@ package bundle
 
 import (
 	"context"
+	"fmt"
 	"io"
 )
 
@@ -27,7 +28,15 @@ type header struct {
 	Format   int    `json:"format"`
 	Run      string `json:"run"`
 	Template bool   `json:"template"`
+	// More counts the further templates of a range.
+	More int `json:"more_templates,omitempty"`
 }
+
+// maxMore is enough for the largest range.
+const maxMore = 15
+
+// moreDir names the folder of a further template, from 0.
+func moreDir(i int) string { return fmt.Sprint(templateDir, "-", i+2) }
 
 // Extension is the usual end of a bundle's name.
 func Extension(encrypted bool) string {

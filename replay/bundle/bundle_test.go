@@ -40,7 +40,7 @@ func sample(t *testing.T, recipients ...age.Recipient) (bundle []byte, disk stri
 	}
 	must(t, errors.Join(file.Close(), os.WriteFile(journal, []byte("events"), 0o600)))
 	var out bytes.Buffer
-	must(t, Write(t.Context(), &out, Source{"id", map[string]string{"a/b/journal": journal}, map[string]string{"disk": disk}}, recipients))
+	must(t, Write(t.Context(), &out, Source{ID: "id", Run: map[string]string{"a/b/journal": journal}, Template: map[string]string{"disk": disk}}, recipients))
 	return out.Bytes(), disk
 }
 

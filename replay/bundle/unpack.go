@@ -63,6 +63,16 @@ type Contents struct {
 	// unless RunOnly was set.
 	HasTemplate bool
 	Template    string
+	// More are the folders of a range's further templates.
+	More []string
+}
+
+// Templates returns Template and More, which are in the order of Folder.KeptMachines.
+func (c *Contents) Templates() []string {
+	if c.Template == "" {
+		return nil
+	}
+	return append([]string{c.Template}, c.More...)
 }
 
 // Unpack unpacks a bundle into an empty folder, which the caller removes, after
@@ -138,6 +148,9 @@ func unpackTar(from io.Reader, dir string, o Options) (*Contents, error) {
 	c := &Contents{Run: evidence.Folder(filepath.Join(dir, "runs", u.header.Run)), HasTemplate: u.header.Template}
 	if c.HasTemplate && !o.RunOnly {
 		c.Template = filepath.Join(dir, templateDir)
+		for i := range u.header.More {
+			c.More = append(c.More, filepath.Join(dir, moreDir(i)))
+		}
 	}
 	return c, errors.Join(root.Mkdir("runs", 0o755), root.Rename(runDir, path.Join("runs", u.header.Run)))
 }
@@ -208,10 +221,19 @@ func (u *unpacker) entry(name string, entry *tar.Header, content io.Reader) erro
 			_, err := io.Copy(file, content)
 			return err
 		})
-	case top == templateDir && !strings.Contains(rest, "/") && len(rest) > len(extentsSuffix) && strings.HasSuffix(rest, extentsSuffix):
+	case u.isTemplate(top) && !strings.Contains(rest, "/") && len(rest) > len(extentsSuffix) && strings.HasSuffix(rest, extentsSuffix):
 		return u.create(strings.TrimSuffix(name, extentsSuffix), func(file *os.File) error { return expand(file, content) })
 	}
 	return errors.New("it is no part of a bundle")
+}
+
+func (u *unpacker) isTemplate(dir string) bool {
+	for i := range u.header.More {
+		if dir == moreDir(i) {
+			return true
+		}
+	}
+	return dir == templateDir
 }
 
 func (u *unpacker) readHeader(content io.Reader) error {
@@ -225,6 +247,9 @@ func (u *unpacker) readHeader(content io.Reader) error {
 	}
 	if err != nil || u.header.Format < 1 || !runName.MatchString(u.header.Run) {
 		return errors.New("it does not give a format and a run's id")
+	}
+	if more := u.header.More; more < 0 || more > maxMore || more > 0 && !u.header.Template {
+		return errors.New("its count of templates is impossible")
 	}
 	return nil
 }

@@ -15,11 +15,13 @@ import (
 	"github.com/klauspost/compress/zstd"
 )
 
-// Source is what goes into a bundle. Both maps lead from a file's name in its
+// Source is what goes into a bundle. The maps lead from a file's name in its
 // folder to where it is now.
 type Source struct {
 	ID            string
 	Run, Template map[string]string
+	// More are the further templates of a range.
+	More []map[string]string
 }
 
 // Write writes a bundle that any of the recipients can decrypt, or a plain one
@@ -39,7 +41,7 @@ func Write(ctx context.Context, to io.Writer, from Source, recipients []age.Reci
 	}
 	defer func() { err = errors.Join(err, compressed.Close()) }()
 	w := writer{ctx, tar.NewWriter(compressed)}
-	text, err := json.Marshal(header{Format: Format, Run: from.ID, Template: len(from.Template) > 0})
+	text, err := json.Marshal(header{Format: Format, Run: from.ID, Template: len(from.Template) > 0, More: len(from.More)})
 	if err == nil {
 		err = w.begin(headerName, int64(len(text)))
 	}
@@ -51,6 +53,9 @@ func Write(ctx context.Context, to io.Writer, from Source, recipients []age.Reci
 	}
 	if err == nil {
 		err = w.addAll(templateDir, from.Template, w.addExtents)
+	}
+	for i := 0; err == nil && i < len(from.More); i++ {
+		err = w.addAll(moreDir(i), from.More[i], w.addExtents)
 	}
 	if err != nil {
 		return err

@@ -19,8 +19,17 @@ func (f Folder) Recover(key func() (*Key, error)) error {
 	if _, err := os.Stat(string(f)); errors.Is(err, fs.ErrNotExist) || f.Sealed() {
 		return nil
 	}
-	if err := f.dropHalves(); err != nil {
+	members, err := f.Members()
+	if err != nil {
 		return err
+	}
+	allKept := true
+	for _, m := range members {
+		if err := f.Of(m.Name).dropHalves(); err != nil && !errors.Is(err, fs.ErrNotExist) {
+			return err
+		}
+		_, err := f.Of(m.Name).Snapshot()
+		allKept = allKept && err == nil
 	}
 	w, err := f.resumeJournal()
 	if err != nil {
@@ -44,7 +53,7 @@ func (f Folder) Recover(key func() (*Key, error)) error {
 	}
 	if result.Outcome == OutcomeRunning {
 		end := result.End(event.OutcomeIncomplete, died, nil)
-		if freezer := result.Freezer(); freezer != nil && snapshot != nil {
+		if freezer := result.Freezer(); freezer != nil && allKept {
 			end = result.End(event.OutcomeFrozen, freezer.Message, nil)
 		}
 		for _, e := range []event.Event{{Source: event.SourceLab, Kind: event.KindLoss, Detail: died}, end} {

@@ -14,7 +14,7 @@ import (
 // OutcomeRunning stands in for the outcome of a run that has not ended.
 const OutcomeRunning event.Outcome = "running"
 
-// Result is what a run came to. Apart from Machine, the steps' output and
+// Result is what a run came to. Apart from Machine, Machines, the steps' output and
 // their two flags, all of it follows from the journal.
 type Result struct {
 	Format   int           `json:"format"`
@@ -70,6 +70,8 @@ type Result struct {
 	// Recovered says that the supervisor died, and another process sealed the run.
 	Recovered bool     `json:"recovered,omitempty"`
 	Machine   *Machine `json:"machine,omitempty"`
+	// Machines are those of a range, the agent's first.
+	Machines []Member `json:"machines,omitempty"`
 }
 
 // Order is an operator's, and Seq its event.
@@ -100,6 +102,8 @@ type Step struct {
 	// Number is its place in its phase. Only a child run, which may start anywhere, has it.
 	Number  int    `json:"step,omitempty"`
 	Command string `json:"command"`
+	// Machine is where it ran, in a range.
+	Machine string `json:"machine,omitempty"`
 	// Exit is nil if the run ended first.
 	Exit   *int   `json:"exit"`
 	Stdout string `json:"stdout"`
@@ -188,9 +192,9 @@ func (r *Result) Add(e *event.Event) {
 
 func (r *Result) newStep(e *event.Event) *Step {
 	if r.Parent == "" {
-		return &Step{Command: e.Command}
+		return &Step{Command: e.Command, Machine: e.Machine}
 	}
-	return &Step{Number: e.Step, Command: e.Command}
+	return &Step{Number: e.Step, Command: e.Command, Machine: e.Machine}
 }
 
 func (r *Result) unseen(e *event.Event) *Unseen {
@@ -268,6 +272,9 @@ func (f Folder) Result() (*Result, error) {
 	var stored storedMachine
 	if ReadJSON(f.Path(MachineFile), Format, &stored) == nil {
 		r.Machine = &stored.Machine
+	}
+	if members, _ := f.Members(); len(members) > 1 { // the journal can be read without
+		r.Machines = members
 	}
 	_, err = journal.Walk(f.Path(JournalFile), func(e event.Event) error {
 		r.Add(&e)

@@ -95,9 +95,8 @@ func (f Folder) newAnnexes(from Folder, trusted []PublicKey) ([]*Annex, error) {
 	return theirs[shared:], nil
 }
 
-// KeptMachine describes the machine that the run kept at its freeze or its
-// checkpoints, and so the template that it needs. It is nil if it kept none.
-func (f Folder) KeptMachine() (*Machine, error) {
+// keptMachine is nil if the folder has neither a snapshot nor a checkpoint.
+func (f Folder) keptMachine() (*Machine, error) {
 	for _, at := range append([]At{AtFreeze}, f.Checkpoints()...) {
 		if kept, err := f.MachineAt(at); err == nil {
 			return &kept.Machine, nil

@@ -27,6 +27,8 @@ const DefaultContent = 128 << 20
 
 // Examination describes one machine at one moment.
 type Examination struct {
+	// Machine is the one of a range that was examined, or empty for the agent's.
+	Machine string
 	// Processes and Changes are nil if they were not asked for, or were withheld.
 	Processes []wire.Process
 	// Changes is sorted by path.

@@ -75,7 +75,7 @@ type Trails struct{ timeline.Trails }
 
 // Trails reads the journal of the run that was examined, up to that moment.
 func (x *Examination) Trails(ctx context.Context, run evidence.Folder, at evidence.At) (Trails, error) {
-	t := timeline.Trails{Files: map[string]*timeline.Trail{}, Processes: map[uint32]*timeline.Trail{}}
+	t := timeline.Trails{Machine: x.Machine, Files: map[string]*timeline.Trail{}, Processes: map[uint32]*timeline.Trail{}}
 	for _, p := range x.Processes {
 		t.Processes[p.PID] = nil
 	}

@@ -112,13 +112,18 @@ func (s *story) add(l timeline.Line) error {
 
 func (n *network) add(l timeline.Line) {
 	e := l.Event
-	c := contact{Place: cmp.Or(e.Name, e.Dst), Proto: e.Proto, Fate: e.Verdict, First: l.Elapsed, Sender: l.Sender}
+	c := contact{Place: cmp.Or(e.Name, e.Peer, e.Dst), Proto: e.Proto, Fate: e.Verdict, First: l.Elapsed, Sender: l.Sender}
 	if e.Proto != event.ProtoDNS && e.DstPort != 0 {
 		c.Place = net.JoinHostPort(c.Place, strconv.Itoa(int(e.DstPort)))
 	}
+	if e.Machine != "" {
+		c.Place += " from " + e.Machine
+	}
 	switch e.Kind {
 	case event.KindFlow:
-		if c.Tone = "warn"; e.Verdict != event.VerdictDenied {
+		if e.Verdict == event.VerdictPeer {
+			c.Fate = "within the range"
+		} else if c.Tone = "warn"; e.Verdict != event.VerdictDenied {
 			return // the gateway tells the rest
 		}
 	case event.KindLookup:

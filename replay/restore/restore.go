@@ -85,6 +85,19 @@ func (b Base) Boot(ctx context.Context, at Place, disk string) (*Guest, error) {
 	return g, nil
 }
 
+// Join gives a restored template its addresses on the private networks of a range.
+func (g *Guest) Join(ctx context.Context, addresses []netip.Prefix) error {
+	if err := g.Envd.ConfigureNetwork(ctx, wire.Network{Addresses: addresses}); err != nil {
+		return err
+	}
+	// With no gateways to add, that has emptied the file.
+	var resolvers []byte
+	for _, gateway := range guestNetwork.Gateways {
+		resolvers = fmt.Appendf(resolvers, "nameserver %s\n", gateway)
+	}
+	return g.Envd.Plant(ctx, "root", "/etc/resolv.conf", 0o644, resolvers)
+}
+
 // Restore starts a copy of a snapshot.
 func (b Base) Restore(ctx context.Context, at Place, from vmm.Snapshot) (*Guest, error) {
 	ctx, cancel := withDeadline(ctx)

@@ -47,5 +47,8 @@ func (c *Copy) Explain(err error) error {
 		call := strings.Join(strings.Fields(fmt.Sprintln(e.Syscall, e.Path, e.Detail)), " ")
 		return fmt.Errorf("the copy's VMM was killed for calling %s (its guest may have taken it over)", event.Printable(call))
 	}
+	for _, other := range c.Others {
+		err = other.Explain(err)
+	}
 	return err
 }

@@ -57,6 +57,7 @@ type actor struct {
 	*process
 	pid, tree uint32
 	comm      string
+	machine   string
 	step      Step
 }
 
@@ -96,7 +97,7 @@ func (c *causes) add(e *event.Event) (actor, Step) {
 	if !e.Kind.HasProcess() || e.PID == 0 {
 		return actor{}, during
 	}
-	a := actor{process: c.process(e), pid: e.PID, tree: e.Tree, comm: e.Comm, step: cmp.Or(Step{e.Phase, e.Step}, during)}
+	a := actor{process: c.process(e), pid: e.PID, tree: e.Tree, comm: e.Comm, machine: e.Machine, step: cmp.Or(Step{e.Phase, e.Step}, during)}
 	a.picked = a.picked || e.PID == c.pick
 	switch e.Kind {
 	case event.KindExec:
@@ -120,9 +121,9 @@ func (c *causes) add(e *event.Event) (actor, Step) {
 			c.write(a, e.Seq, e.Path, nil)
 		}
 	case event.KindRename:
-		c.write(a, e.Seq, e.Target, c.files.get(c.key(e.Path)))
+		c.write(a, e.Seq, e.Target, c.files.get(c.key(a, e.Path)))
 	case event.KindLink:
-		c.write(a, e.Seq, e.Path, c.files.get(c.key(e.Target)))
+		c.write(a, e.Seq, e.Path, c.files.get(c.key(a, e.Target)))
 	}
 	return a, during
 }
@@ -159,10 +160,12 @@ func (p process) nearest(links int) *process {
 	return &p
 }
 
-func (c *causes) key(path string) uint64 { return maphash.String(c.seed, path) }
+func (c *causes) key(a actor, path string) uint64 {
+	return maphash.Comparable(c.seed, [2]string{a.machine, path})
+}
 
 func (c *causes) read(a actor, e *event.Event) {
-	from := c.files.get(c.key(e.Path))
+	from := c.files.get(c.key(a, e.Path))
 	if from == nil || from.writer == a.id || slices.ContainsFunc(a.inputs, func(in input) bool { return in.from == from }) {
 		return
 	}
@@ -171,7 +174,7 @@ func (c *causes) read(a actor, e *event.Event) {
 
 // write notes that a process made a file, perhaps out of another.
 func (c *causes) write(a actor, seq uint64, path string, from *origin) {
-	key := c.key(path)
+	key := c.key(a, path)
 	if known := c.files.get(key); known != nil && known.writer == a.id && from == nil {
 		return
 	}

@@ -22,6 +22,8 @@ type Filter struct {
 	// Process is a pid, and Tree a pid with all that descend from it.
 	Process, Tree uint32
 	Step          Step
+	// Machine is one of a range's, with the traffic that others sent to it.
+	Machine string
 	// Path is a file, a folder or a pattern.
 	Path string
 	// Since and Until count from the run's start. An Until of zero is no bound.
@@ -33,7 +35,7 @@ type Filter struct {
 }
 
 func (f *Filter) chooses() bool {
-	return f.Notable || f.routine() || f.Process != 0 || f.Tree != 0 || f.Step != Step{} || f.Since != 0 || f.Until != 0 || f.Around != ""
+	return f.Notable || f.routine() || f.Process != 0 || f.Tree != 0 || f.Step != Step{} || f.Since != 0 || f.Until != 0 || f.Machine != "" || f.Around != ""
 }
 
 func (f *Filter) routine() bool { return f.All || len(f.Kinds) > 0 || f.Path != "" }
@@ -41,6 +43,7 @@ func (f *Filter) routine() bool { return f.All || len(f.Kinds) > 0 || f.Path != 
 func (f *Filter) matches(a *act) bool {
 	return (f.routine() || Notable(a.Event)) &&
 		(len(f.Kinds) == 0 || slices.Contains(f.Kinds, a.Kind)) &&
+		(f.Machine == "" || a.on(f.Machine) || a.Peer == f.Machine) &&
 		(f.Process == 0 || f.Process == a.by.pid) &&
 		(f.Tree == 0 || a.by.process != nil && a.by.picked) &&
 		(f.Step == Step{} || f.Step == a.step()) &&

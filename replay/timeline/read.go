@@ -62,6 +62,11 @@ type act struct {
 
 func (a *act) step() Step { return cmp.Or(a.by.step, a.during) }
 
+// on reports whether the act is that of a machine. No name, on either side, is the agent's.
+func (a *act) on(machine string) bool {
+	return cmp.Or(a.Machine, event.AgentMachine) == cmp.Or(machine, event.AgentMachine)
+}
+
 // lookAhead is how far events are held back, because the guest's word on who
 // sent a packet comes after the host has seen it.
 const lookAhead = 1024

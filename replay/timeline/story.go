@@ -30,7 +30,7 @@ func (l Line) Text() string {
 	if l.Event == nil {
 		return fmt.Sprintf("... %d more", l.Skipped)
 	}
-	return words(l.Sender, Describe(l.Event))
+	return describeBy(l.Event, l.Sender)
 }
 
 // Telling says how a story was chosen.

@@ -66,7 +66,15 @@ const maxLine = 400
 
 // Describe says in one line what an event records.
 func Describe(e *event.Event) string {
+	return describeBy(e, "")
+}
+
+// describeBy puts sender, which is safe to print, where the event's own process would be.
+func describeBy(e *event.Event, sender string) string {
 	text := describe(e)
+	if e.Container != 0 {
+		text = fmt.Sprintf("(in container %d) %s", e.Container, text)
+	}
 	if e.PID != 0 {
 		text = fmt.Sprintf("%s[%d] %s", e.Comm, e.PID, text)
 	}
@@ -74,7 +82,10 @@ func Describe(e *event.Event) string {
 	if short := fmt.Sprintf("%.*s", maxLine, text); short != text || e.Truncated && e.Source != event.SourceGateway {
 		text = short + " ..."
 	}
-	return event.Printable(text)
+	if text = words(sender, event.Printable(text)); e.Machine != "" {
+		return event.Printable(fmt.Sprintf("%.32s: ", e.Machine)) + text
+	}
+	return text
 }
 
 func describe(e *event.Event) string {
@@ -188,10 +199,14 @@ func status(e *event.Event) string {
 }
 
 func destination(e *event.Event) string {
-	if e.DstPort == 0 {
-		return e.Dst
+	text := e.Dst
+	if e.DstPort != 0 {
+		text = net.JoinHostPort(e.Dst, strconv.Itoa(int(e.DstPort)))
 	}
-	return net.JoinHostPort(e.Dst, strconv.Itoa(int(e.DstPort)))
+	if e.Peer != "" {
+		return e.Peer + " at " + text
+	}
+	return text
 }
 
 var plainWord = regexp.MustCompile(`^[\w@%+=:,./-]+$`)

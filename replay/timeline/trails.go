@@ -21,6 +21,8 @@ type Trail struct {
 // Trails asks the journal about files and processes. Its keys are the questions,
 // and an answer stays nil if the journal has none.
 type Trails struct {
+	// Machine is the one of a range that is asked about, or empty for the agent's.
+	Machine string
 	// Files gets the last change of each path, as the process that made it saw the path.
 	Files map[string]*Trail
 	// Processes gets the last act of each pid.
@@ -30,7 +32,7 @@ type Trails struct {
 // Follow fills in the answers, as of a moment.
 func (t Trails) Follow(ctx context.Context, run evidence.Folder, at evidence.At) error {
 	return read(ctx, run, at, 0, func(a *act) error {
-		if a.Source != event.SourceGuest || a.by.process == nil {
+		if a.Source != event.SourceGuest || a.by.process == nil || !a.on(t.Machine) {
 			return nil
 		}
 		trail := func() *Trail { return &Trail{Seq: a.Seq, PID: a.PID, Comm: a.Comm, Step: a.step()} }

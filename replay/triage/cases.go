@@ -98,25 +98,30 @@ func (c *Case) trace(ctx context.Context, run evidence.Folder) error {
 	acts := c.Finding.Events[max(0, len(c.Finding.Events)-maxActs):]
 	var step *program
 	// Only for processes that live, which the guest's limit bounds.
-	programs := map[uint32]*program{}
+	type process struct {
+		machine string
+		pid     uint32
+	}
+	programs := map[process]*program{}
 	lineOf := func(e *event.Event) Line { return Line{e.Seq, e.Kind, timeline.Describe(e)} }
 	var actor *program
 	_, err := journal.Walk(run.Path(evidence.JournalFile), func(e event.Event) error {
+		own, parent := process{e.Machine, e.PID}, process{e.Machine, e.PPID}
 		switch e.Kind {
 		case event.KindStepStart:
 			step = &program{line: lineOf(&e), command: e.Command}
 		case event.KindFork:
-			programs[e.PID] = programs[e.PPID]
+			programs[own] = programs[parent]
 		case event.KindExec:
-			programs[e.PID] = &program{lineOf(&e), commandOf(e.Args), programs[e.PPID]}
+			programs[own] = &program{lineOf(&e), commandOf(e.Args), programs[parent]}
 		}
 		if slices.Contains(acts, e.Seq) {
 			if c.Led = append(c.Led, lineOf(&e)); e.PID != 0 {
-				actor = programs[e.PID]
+				actor = programs[own]
 			}
 		}
 		if e.Kind == event.KindExit {
-			delete(programs, e.PID)
+			delete(programs, own)
 		}
 		if e.Seq == c.Finding.MatchSeq() {
 			return errTraced

@@ -31,8 +31,8 @@ var textFields = sync.OnceValue(func() map[string]int {
 	fields := map[string]int{}
 	for field := range reflect.TypeFor[event.Event]().Fields() {
 		name, _, _ := strings.Cut(field.Tag.Get("json"), ",")
-		// A step's phase gives the result its shape.
-		if (field.Type == reflect.TypeFor[string]() || field.Type == reflect.TypeFor[[]string]()) && name != "phase" {
+		// A step's phase gives the result its shape, and a machine's name is that of a folder too.
+		if (field.Type == reflect.TypeFor[string]() || field.Type == reflect.TypeFor[[]string]()) && name != "phase" && name != "machine" && name != "peer" {
 			fields[name] = field.Index[0]
 		}
 	}
@@ -125,7 +125,7 @@ func (p *Plan) reduceRecord() error {
 			return err
 		}
 		// Only what no event says is taken from the old result.
-		told.ID, told.Machine, told.Recovered = result.ID, result.Machine, result.Recovered
+		told.ID, told.Machine, told.Machines, told.Recovered = result.ID, result.Machine, result.Machines, result.Recovered
 		whole := result.AllSteps()
 		for i, step := range told.AllSteps()[:min(len(whole), len(told.AllSteps()))] {
 			step.Stdout, step.Stderr, step.Truncated, step.TimedOut = whole[i].Stdout, whole[i].Stderr, whole[i].Truncated, whole[i].TimedOut

@@ -36,6 +36,7 @@ const (
 
 // partOf returns the part or the group that a file belongs to.
 func partOf(name string) string {
+	name = evidence.WithinMachine(name)
 	top, rest, _ := strings.Cut(name, "/")
 	stem, _, _ := strings.Cut(path.Base(name), ".")
 	switch top {
@@ -77,7 +78,7 @@ func partOf(name string) string {
 
 // isPacked reports whether a file holds a machine's pages, which are compressed.
 func isPacked(name string) bool {
-	top, _, _ := strings.Cut(name, "/")
+	top, _, _ := strings.Cut(evidence.WithinMachine(name), "/")
 	return (top == evidence.SnapshotDir || top == evidence.CheckpointsDir) && partOf(name) != inOther
 }
 
@@ -99,7 +100,7 @@ func (p *Plan) note(part, name string) error {
 	}
 	var scenario map[string]any
 	_ = yaml.Unmarshal(text, &scenario) // the preview names every place that may hold it anyway
-	for _, key := range []string{"task", "files", "score"} {
+	for _, key := range []string{"task", "files", "score", "machines"} {
 		eachString(scenario[key], p.needles(Task).add)
 	}
 	return nil

@@ -84,3 +84,25 @@ rules:
       tests: [{name: twice, fires: [{kind: exec}], findings: [Seen.]}, {near_miss: [{kind: open}]}]
     - {id: own-order, severity: low, action: log, count: true, message: Seen., reason: Why., blind_spots: None., sequence: {steps: [event.pid == 1, event.pid == 2], within: 1m}}
     - {id: own-wire, severity: low, action: deny, reason: Why., tripwire: {paths: [/opt/c], access: read}}
+---
+name: range
+agent: {script: ls}
+container: {enter: chroot /srv/box, host_paths: [/host]}
+subnets: {back: 10.0.5.0/24}
+machines:
+  agent: {networks: [front], aliases: [desk.test]}
+  web:
+    template: base
+    user: root
+    files: {/srv/a: b}
+    canaries: [{path: /opt/key}]
+    setup: [ls]
+    start: httpd
+    ready: {run: ls, within: 1m}
+    after: [db]
+    limits: {cpus: 2, memory: 1GiB, disk: 1GiB, processes: 64}
+    networks: [front, back]
+    aliases: [web.test]
+  db: {ready: ls, networks: {back: 10.0.5.9}}
+rules: {scope: {machines: [web, "web -> db:5432"]}}
+score: {run: ls, machine: db}

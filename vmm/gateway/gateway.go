@@ -44,6 +44,8 @@ type Config struct {
 	// guest this one serves.
 	Authority *authority.Authority
 	Addresses []string
+	// Exchanges are numbered from after this, so that a run's gateways can keep apart.
+	Exchanges uint64
 }
 
 // Gateway serves one namespace. Its methods are safe for concurrent use.
@@ -99,6 +101,7 @@ func newGateway(config Config) *Gateway {
 		}
 		return g.Sync(ctx)
 	}}
+	g.exchanges.Store(config.Exchanges)
 	g.Limit(StartLimits)
 	g.phase.Store(g.newPhase(&policy.Policy{}))
 	return g
