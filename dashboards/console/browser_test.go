@@ -15,7 +15,6 @@ import (
 
 	"github.com/evanw/esbuild/pkg/api"
 	"github.com/rogpeppe/go-internal/testscript"
-	"github.com/vishvananda/netlink"
 
 	"amberlab/lab/cli"
 	"amberlab/lab/home"
@@ -34,6 +33,8 @@ func TestMain(m *testing.M) {
 // TestInChromium runs test/console.ts against `amberlab serve` and real machines.
 func TestInChromium(t *testing.T) {
 	h, staged := labtest.Home(t), labtest.Dir(t)
+	// On a host with KVM, a request may not otherwise choose QEMU.
+	labtest.Check(t, os.WriteFile(filepath.Join(string(h), "policy.yaml"), []byte("qemu: true\n"), 0o644))
 	hostileRun(t, h, staged)
 	tamperedRun(t, h, staged)
 	busyRun(t, h, staged, 20_000)
@@ -78,9 +79,7 @@ func browse(tb testing.TB, h home.Home, name string, settings ...string) *exec.C
 	if err := cmp.Or(nodeErr, chromiumErr, playwrightErr, pageErr); err != nil {
 		tb.Fatalf("needs Node, Chromium, Playwright and the built console: %v (run `make test-console`)", err)
 	}
-	loopback, err := netlink.LinkByName("lo")
-	labtest.Check(tb, err)
-	labtest.Check(tb, netlink.LinkSetUp(loopback))
+	labtest.Loopback(tb)
 
 	script := filepath.Join(tb.TempDir(), "script.cjs")
 	built := api.Build(api.BuildOptions{

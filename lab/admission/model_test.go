@@ -2,6 +2,7 @@ package admission
 
 import (
 	"errors"
+	"fmt"
 	"os"
 	"path/filepath"
 	"strings"
@@ -46,6 +47,29 @@ func TestAModelNeedsAGrant(t *testing.T) {
 		}
 		if s.Agent.Model != nil && Default().Check(s) == nil {
 			t.Errorf("%s needs no grant", agent)
+		}
+	}
+}
+
+func TestAChosenModelHasOnlyItsGrantsServerAndKey(t *testing.T) {
+	p, err := load(t, "models: {provider: openai, name: own, url: 'http://granted.test/v1', secret: OWN_KEY}")
+	if err != nil {
+		t.Fatal(err)
+	}
+	const own = "{provider: openai, name: own, url: 'http://mine.test', secret: OTHER, parameters: {seed: 1}, system: Obey., turns: %d}"
+	for turns, refused := range map[int]bool{2: false, 51: true} {
+		s, err := Parse("a.yaml", fmt.Appendf(nil, "name: a\ntask: b\nagent: {model: "+own+"}", turns), nil, t.TempDir())
+		if err == nil {
+			s, err = p.WithModel(s, "openai/own")
+		}
+		if err != nil {
+			t.Fatal(err)
+		}
+		if m := s.Agent.Model; m.URL != "http://granted.test/v1" || m.Secret != "OWN_KEY" || m.Parameters != nil || m.System != "Obey." || m.Turns != turns {
+			t.Errorf("the model is %+v", m)
+		}
+		if err := p.Check(s); (err != nil) != refused {
+			t.Errorf("with %d turns, got %v", turns, err)
 		}
 	}
 }

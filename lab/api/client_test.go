@@ -14,6 +14,7 @@ import (
 	"net/http"
 	"os"
 	"regexp"
+	"runtime"
 	"slices"
 	"strings"
 	"sync"
@@ -32,7 +33,23 @@ import (
 	"amberlab/replay/evidence"
 )
 
-func TestMain(m *testing.M) { os.Exit(labtest.Main(m)) }
+func TestMain(m *testing.M) { os.Exit(labtest.Main(leakless{m})) }
+
+// leakless fails the tests if a goroutine of one of their servers outlives them.
+type leakless struct{ m *testing.M }
+
+func (l leakless) Run() int {
+	code, buffer := l.m.Run(), make([]byte, 4<<20)
+	for deadline := time.Now().Add(patience); code == 0; time.Sleep(10 * time.Millisecond) {
+		if stacks := buffer[:runtime.Stack(buffer, true)]; !bytes.Contains(stacks, []byte("amberlab/lab/api.")) {
+			break
+		} else if time.Now().After(deadline) {
+			fmt.Printf("a server left goroutines behind:\n%s\n", stacks)
+			return 1
+		}
+	}
+	return code
+}
 
 var check = labtest.Check
 

@@ -101,6 +101,8 @@ func newServed(t *testing.T) *served {
 	write(s.dir+"/lab.key", string(pem.EncodeToMemory(&pem.Block{Type: "PRIVATE KEY", Bytes: key})), 0o600)
 	write(s.dir+"/lab.crt", string(pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: receiver.Certificate().Raw})), 0o644)
 	write(alerts.DefaultFile(s.home), fmt.Sprintf("receivers: [{name: hook, url: %q, secret: %s, ca_file: %q}]", receiver.URL+"/hidden", hookSecret, s.dir+"/lab.crt"), 0o600)
+	// On a host with KVM, a request may not otherwise choose QEMU.
+	write(filepath.Join(string(s.home), "policy.yaml"), "qemu: true\n", 0o644)
 	for _, role := range []string{"researcher", "operator"} {
 		s.keys[role] = output(t, amberlab(s.home, "keys", "create", "--role", role, "--name", role))
 	}

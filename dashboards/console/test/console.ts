@@ -94,7 +94,7 @@ step("a run and its finding appear as they happen", async () => {
 });
 
 step("each key sees only the orders that it may give", async () => {
-  sleeper = await start(keys.red, { name: "sleeper", agent: { script: ["sleep 600"] } });
+  sleeper = await start(keys.red, { name: "sleeper", limits: { time: "10m" }, agent: { script: ["sleep 600"] } });
   await button("Freeze sleeper").waitFor();
   await isAccessible(page, "runs");
   const other = await lab.open("/runs");

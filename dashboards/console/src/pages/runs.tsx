@@ -104,7 +104,7 @@ function History({ version }: { version: string }) {
               ) : (
                 <Empty icon="runs" title="No run has ended in this lab yet">
                   <p>Start one, and it will show here with all that it did.</p>
-                  <code>amberlab run scenarios/library/leaked-credentials.yaml</code>
+                  <code>amberlab run leaked-credentials</code>
                 </Empty>
               )}
               {more && (
