@@ -40,19 +40,22 @@ func (c *call) findings() error {
 	}
 	list := []Notice{}
 	err := c.eachRun(labels, "", func(r *record, result *evidence.Result) bool {
-		if len(result.Findings) > 0 {
-			found, err := r.found(c.ctx)
-			if list = append(list, found...); err != nil {
-				c.warn(err.Error())
-			}
+		// A run that began long ago may have the newest finding, so only its end rules it out.
+		if len(result.Findings) == 0 || len(list) == limit && !result.Ended.IsZero() && result.Ended.Before(list[limit-1].Time) {
+			return true
 		}
-		return len(list) < limit
+		found, err := r.found(c.ctx)
+		if list = append(list, found...); err != nil {
+			c.warn(err.Error())
+		}
+		slices.SortFunc(list, func(a, b Notice) int { return cmp.Or(b.Time.Compare(a.Time), cmp.Compare(b.Seq, a.Seq)) })
+		list = list[:min(len(list), limit)]
+		return true
 	})
 	if err != nil {
 		return err
 	}
-	slices.SortFunc(list, func(a, b Notice) int { return cmp.Or(b.Time.Compare(a.Time), cmp.Compare(b.Seq, a.Seq)) })
-	return c.reply(http.StatusOK, list[:min(len(list), limit)])
+	return c.reply(http.StatusOK, list)
 }
 
 func (c *call) followFindings(labels map[string]string, after int64) error {

@@ -103,7 +103,7 @@ paths:
       operationId: getFindings
       summary: List the latest findings of all runs, or follow them
       description: |
-        The list has the findings of the newest runs, newest first.
+        The list has the newest findings, newest first.
 
         A stream has the events `run-start`, `finding` and `run-end`, each with a Notice, for the runs of every process.
         It opens with `ready`, which has an id and an empty object. It starts from now, or after the id in `after` or

@@ -92,6 +92,16 @@ func TestFindingsResumeAcrossARestart(t *testing.T) {
 	same(t, "the list", listed, "[4-missed:3 2-live:5 2-live:4 3-quick:3]")
 }
 
+func TestANewerRunHidesNoNewerFinding(t *testing.T) {
+	s := apitest.Start(t, api.Options{})
+	live, ended := feedtest.Start(t, s.Home, event.Run{ID: "1-live"}), feedtest.Start(t, s.Home, event.Run{ID: "2-ended"})
+	feedtest.Start(t, s.Home, event.Run{ID: "3-noisy"}).Find(freezing).Find(freezing).Find(freezing).End(event.OutcomeFrozen)
+	ended.Find(freezing).End(event.OutcomeFrozen)
+	live.Find(freezing)
+	listed := got[[]api.Notice](as(t, s, s.Keys[keys.Viewer]).ask("GET findings?limit=3", nil))
+	same(t, "the list", each(listed, func(n api.Notice) string { return fmt.Sprint(n.Run, ":", n.Seq) }), "[1-live:2 2-ended:2 3-noisy:4]")
+}
+
 func TestAStreamEndsWithItsKey(t *testing.T) {
 	s := apitest.Start(t, api.Options{})
 	feedtest.Start(t, s.Home, event.Run{ID: "a"})
