@@ -24,6 +24,6 @@ func Routes() (all []Route) {
 	return all
 }
 
-const MaxRequests, MaxReaders = maxRequests, maxReaders
+const MaxRequests, MaxReaders, MaxKeys = maxRequests, maxReaders, maxKeys
 
 var StatusOf = statusOf

@@ -74,6 +74,21 @@ func TestTheTableAndOpenAPIAgree(t *testing.T) {
 	}
 }
 
+// The other tests take each route's rights from the table, so they would follow a slip in it.
+func TestTheTableKeepsThePromisesOfTheRoles(t *testing.T) {
+	for _, r := range api.Routes() {
+		changes := r.Method != http.MethodGet && r.Path != api.Prefix+"/query" || strings.HasSuffix(r.Path, "/terminal")
+		switch line := r.Method + " " + r.Path; {
+		case strings.HasSuffix(r.Path, "/release"), r.Path == api.Prefix+"/freeze":
+			same(t, line, r.Roles, "[operator]")
+		case changes && slices.Contains(r.Roles, keys.Viewer):
+			t.Errorf("a viewer may %s", line)
+		case changes && slices.Contains(r.Roles, keys.Researcher) && strings.Contains(r.Path, "{id}") && !r.Owned:
+			t.Errorf("any researcher may %s", line)
+		}
+	}
+}
+
 // No test's answer has every field that is optional.
 func TestOpenAPIHasEveryField(t *testing.T) {
 	doc, err := description()

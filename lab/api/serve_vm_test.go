@@ -91,6 +91,24 @@ func TestAResearcherAndAnOperatorAtWork(t *testing.T) {
 	owner.ask("GET "+route+"/terminal", nil, "Origin", "https://other.test").refused(api.CodeForbidden, "origin")
 	owner.ask("GET "+route+"/terminal", nil).refused(api.CodeBadRequest, "WebSocket")
 	shell := owner.dial(route + "/terminal")
+	check(t, shell.Write(shell.ctx, websocket.MessageText, []byte(`{"type":`)))
+	answer := shell.message()
+	if answer.Type == "ready" {
+		answer = shell.message()
+	}
+	same(t, "a malformed message", answer.Code, api.CodeBadRequest)
+	shell = owner.dial(route + "/terminal")
+	same(t, "a terminal", shell.message().Type, "ready")
+	err := shell.Write(shell.ctx, websocket.MessageBinary, make([]byte, api.MaxKeys+1))
+	for err == nil {
+		_, _, err = shell.Read(shell.ctx)
+	}
+	same(t, "an oversized message", websocket.CloseStatus(err), websocket.StatusMessageTooBig)
+	labtest.Await(t, "the copy to end", func() bool {
+		return owner.ask("GET "+route+"/terminal", nil).status != http.StatusTooManyRequests
+	})
+
+	shell = owner.dial(route + "/terminal")
 	same(t, "the terminal", shell.message().Type, "ready")
 	owner.ask("GET "+route+"/ps", nil).refused(api.CodeBusy, "--max-copies")
 	check(t, shell.Write(shell.ctx, websocket.MessageText, []byte(`{"type":"resize","rows":31,"columns":101}`)))
@@ -103,7 +121,7 @@ func TestAResearcherAndAnOperatorAtWork(t *testing.T) {
 	shell = owner.dial(route + "/terminal")
 	same(t, "another terminal", shell.message().Type, "ready")
 	owner.ask("POST "+route+"/release", api.ReleaseRequest{Reason: "mine"}).refused(api.CodeForbidden)
-	_, err := keys.Of(h).Revoke("researcher")
+	_, err = keys.Of(h).Revoke("researcher")
 	check(t, err)
 	same(t, "its end with the key", shell.message().Code, api.CodeUnauthorized)
 

@@ -3,6 +3,7 @@
 package api_test
 
 import (
+	"strings"
 	"testing"
 
 	"amberlab/lab/admission"
@@ -39,6 +40,9 @@ func TestARunIsRefusedBeforeAnyMachineStarts(t *testing.T) {
 	}
 	u.ask("POST runs", `{"scenario":"x","owner":"other"}`).refused(api.CodeBadRequest, "owner")
 	u.ask("POST runs", plain+"limits: {cpus: 32}", "Content-Type", "application/yaml").refused(api.CodePolicy, "limits.cpus is 32")
+	for _, text := range []string{"name: [", "\xff", "- a", strings.Repeat("[", 20_000)} {
+		u.ask("POST runs", text, "Content-Type", "application/yaml").refused(api.CodeBadScenario)
+	}
 	jobs, err := s.Home.Jobs()
 	check(t, err)
 	same(t, "what is left", []any{jobs, got[[]evidence.Result](u.ask("GET runs", nil))}, "[[] []]")
