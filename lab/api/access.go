@@ -107,5 +107,8 @@ func (c *call) find(name string, live bool) (evidence.Folder, error) {
 			}
 		}
 	}
+	if c.key.Role == keys.Researcher {
+		return "", errorf(CodeNotFound, "%s has started no run, and a researcher's last is their own newest (name a run by its id)", c.key.Name)
+	}
 	return evidence.Find(nil, name)
 }

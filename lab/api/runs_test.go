@@ -49,6 +49,7 @@ func TestReadingRuns(t *testing.T) {
 		same(t, name, got[evidence.Result](u.ask("GET runs/"+name, nil)).ID, want)
 	}
 	same(t, "a researcher's last", got[evidence.Result](as(t, s, s.Keys[keys.Researcher]).ask("GET runs/last", nil)).ID, "1-first")
+	as(t, s, s.NewKey(keys.Key{Role: keys.Researcher, Name: "new"})).ask("GET runs/last", nil).refused(api.CodeNotFound, "new has started no run")
 	for _, path := range []string{
 		"runs?limit=0", "runs?label=x", "runs?outcome=won", "runs/last/events?kind=x", "runs/last/events?after=-1", "runs/last/events?limit=10001",
 		"runs/last/timeline?since=x", "runs/last/timeline?step=0", "runs/last/timeline?at=7", "runs/last/timeline?around=x", "runs/last/timeline?all=maybe",
