@@ -11,6 +11,7 @@ import (
 	"os"
 	"os/signal"
 	"path/filepath"
+	"slices"
 	"strings"
 
 	"github.com/evanw/esbuild/pkg/api"
@@ -71,7 +72,7 @@ func bundle(dir, root string) (map[string][]byte, error) {
 		MinifyWhitespace: true, MinifySyntax: true, MinifyIdentifiers: true,
 		Plugins: []api.Plugin{resolveIn(root)},
 	})
-	if problems := append(result.Errors, result.Warnings...); len(problems) > 0 {
+	if problems := slices.Concat(result.Errors, result.Warnings); len(problems) > 0 {
 		return nil, errors.New("\n" + strings.Join(api.FormatMessages(problems, api.FormatMessagesOptions{}), ""))
 	}
 	files := map[string][]byte{}
