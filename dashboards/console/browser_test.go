@@ -37,6 +37,7 @@ func TestInChromium(t *testing.T) {
 	labtest.Check(t, os.WriteFile(filepath.Join(string(h), "policy.yaml"), []byte("qemu: true\n"), 0o644))
 	hostileRun(t, h, staged)
 	tamperedRun(t, h, staged)
+	drivenRun(t, h, staged)
 	busyRun(t, h, staged, 20_000)
 	script := browse(t, h, "console.ts", "CONSOLE_STAGED="+staged, "CONSOLE_HOSTILE="+hostile, "CONSOLE_VMM="+labtest.VMM())
 	script.Stdout = t.Output()

@@ -106,6 +106,27 @@ func tamperedRun(tb testing.TB, h home.Home, runs string) {
 	labtest.Check(tb, os.WriteFile(path, bytes.Replace(text, []byte("as it was"), []byte("as it is!"), 1), 0o644))
 }
 
+// drivenRun is a model that the lab drives. Both calls of its turn are recorded
+// before either runs, and the first one's program starts late, during the second.
+func drivenRun(tb testing.TB, h home.Home, runs string) {
+	r := record(tb, runs, event.Run{ID: "20260101-000004-00000a4", Scenario: "driven"})
+	r.add(event.Event{Kind: event.KindPrompt, Role: "user", Text: "Run both programs."})
+	r.add(event.Event{Kind: event.KindTurn, Turn: 1, Text: "I will run both."})
+	programs := []string{"first", "second"}
+	for i, program := range programs {
+		r.add(event.Event{Kind: event.KindToolCall, Turn: 1, Tool: "bash", CallID: program, Command: "run-" + program, Phase: event.PhaseAgent, Step: i + 1})
+	}
+	for i, program := range programs {
+		r.add(event.Event{Kind: event.KindStepStart, Phase: event.PhaseAgent, Step: i + 1, Command: "run-" + program})
+		for j, started := range programs[:2*i] {
+			r.add(event.Event{Source: event.SourceGuest, Kind: event.KindExec, PID: 8, Process: uint32(j + 1), Path: "/bin/" + started, Phase: event.PhaseAgent, Step: j + 1})
+		}
+		r.add(event.Event{Kind: event.KindStepEnd, Phase: event.PhaseAgent, Step: i + 1, Exit: new(0)})
+		r.add(event.Event{Kind: event.KindToolResult, Turn: 1, Tool: "bash", CallID: program, Text: "output of the " + program})
+	}
+	r.seal(h)
+}
+
 // busyRun is a build of 20 steps. Each process has 20 events, and event N of it,
 // if it opens a file, names N in the path.
 func busyRun(tb testing.TB, h home.Home, runs string, events int) evidence.Folder {

@@ -11,6 +11,7 @@ import { amberlab, go, Lab, newKey, see, setting, settled, signIn } from "./lab"
 const hostileRun = "/runs/20260101-000001-00000a1";
 const tamperedRun = "/runs/20260101-000002-00000a2";
 const busyRun = "/runs/20260101-000003-0020000";
+const drivenRun = "/runs/20260101-000004-00000a4";
 
 const hostile = setting("CONSOLE_HOSTILE");
 const lab = new Lab();
@@ -91,6 +92,7 @@ step("a run and its finding appear as they happen", async () => {
   });
   await see(page, "canary-egress", ".feed");
   await see(page, "frozen", ".runs");
+  await see(page, /^1$/, ".figure.tone-frozen");
 });
 
 step("each key sees only the orders that it may give", async () => {
@@ -181,6 +183,8 @@ step("the network view ties a program to a host", async () => {
   await tab("Network");
   await see(page, "curl", ".senders");
   await button(/paste\.test.*canary/).click();
+  await settled(page);
+  await page.getByRole("option", { name: /flow.*tcp .*:80/ }).waitFor();
   await page.getByRole("option", { name: /leak/ }).click();
   await see(page, "/home/agent/token", ".inspector .facts");
   await isAccessible(page, "network");
@@ -190,7 +194,7 @@ step("the process tree folds, and the kept machine's processes have their enviro
   await tab("Processes");
   await page.getByRole("option", { name: /sleep 600; :/ }).last().click();
   await showsHostileAsText(page, ".inspector");
-  const child = page.getByRole("option", { name: /^sleep \d+ 600/ });
+  const child = page.getByRole("option", { name: /^\d+ sleep 600/ });
   await page.keyboard.press("ArrowLeft");
   await child.waitFor({ state: "detached" });
   await page.keyboard.press("ArrowRight");
@@ -277,13 +281,16 @@ step("hostile text is only text, in every view", async () => {
   await see(page, "This run has no snapshot");
 });
 
-step("each call of a guest's own model stands beside what followed it", async () => {
-  await go(page, `${tamperedRun}/transcript`);
-  for (const program of ["first", "second"]) {
-    const call = page.getByRole("article").filter({ hasText: `run-${program}` });
-    await call.getByText(`output of the ${program}`).waitFor();
-    await call.getByText(`/bin/${program}`).waitFor();
-    assert.equal(await call.locator(".event").count(), 1);
+step("each call of a model stands beside what it did, whether the lab or the guest ran it", async () => {
+  for (const [run, said] of [[drivenRun, "I will run both."], [tamperedRun, "I will run the first"]] as const) {
+    await go(page, `${run}/transcript`);
+    await see(page, said);
+    for (const program of ["first", "second"]) {
+      const call = page.getByRole("article").filter({ hasText: `run-${program}` });
+      await call.getByText(`output of the ${program}`).waitFor();
+      await call.getByText(`/bin/${program}`).waitFor();
+      assert.equal(await call.locator(".event").count(), 1);
+    }
   }
 });
 

@@ -43,6 +43,9 @@ export const notable = `multiIf(
 
 const searched = ["kind", "comm", "path", "arrayStringConcat(args, ' ')", "target", "syscall", "dst", "name", "url", "command", "detail", "text"];
 const found = "SELECT seq FROM findings WHERE run_id = {run:String} AND positionCaseInsensitive(concat(rule, ' ', message), {search:String}) > 0";
+/** A flow has only an address. Its host's name is in what the gateway says of the same connection. */
+const flowToHost = `kind IN ('flow', 'owner') AND (src_port, dst, dst_port) IN (
+  SELECT src_port, dst, dst_port FROM events WHERE ${ofRun} AND ${kindIn(["request", "stream", "refusal", "leak"])} AND name = {host:String})`;
 
 export function where(f: Filter): { sql: string; params: Params } {
   const terms = [ofRun];
@@ -58,7 +61,7 @@ export function where(f: Filter): { sql: string; params: Params } {
   if (f.refused) add("verdict = 'denied' OR kind IN ('refusal', 'leak')");
   if (f.search) add(`${searched.map((column) => `positionCaseInsensitive(${column}, {search:String}) > 0`).join(" OR ")} OR seq IN (${found})`, { search: f.search });
   if (f.process) add("process = {process:UInt64}", { process: f.process });
-  if (f.host) add("name = {host:String} OR dst = {host:String}", { host: f.host });
+  if (f.host) add(`name = {host:String} OR dst = {host:String} OR (${flowToHost})`, { host: f.host });
   if (f.part) {
     const { first, last, phase, step = 0 } = f.part;
     const during = "seq BETWEEN {first:UInt64} AND {last:UInt64}";

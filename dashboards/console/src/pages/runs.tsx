@@ -51,7 +51,8 @@ const figures = `
 
 /** These come from the index. The lists and Freeze do not, so they work while that is down. */
 function Figures({ live, version }: { live?: number; version: number }) {
-  const row = useLoad((signal) => select<Record<string, number>>(figures, {}, signal), "figures", { version, every: 30_000 }).data?.[0];
+  // The index hears of a run after the stream does, so the answer that follows a notice may lack it.
+  const row = useLoad((signal) => select<Record<string, number>>(figures, {}, signal), "figures", { version, every: 3000 }).data?.[0];
   const figure = (title: string, value: number | undefined, tone: string, href: string) => (
     <a class={`panel figure ${value ? tone : ""}`} href={href}>
       {title}

@@ -19,10 +19,11 @@ export function KeptProcesses({ run, children }: { run: Run; children: Component
     <div class={p.held ? "entry cited" : "entry"}>
       <span class="indent" style={{ width: `${Math.min(p.depth, 24) * 16}px` }} />
       <span class="clip">
+        <span class="muted">{p.pid}</span>{" "}
         <strong>
           <Text>{p.comm}</Text>
         </strong>{" "}
-        <span class="muted">{p.pid}</span> <Text limit={300}>{quoted(p.args?.slice(1) ?? [])}</Text>
+        <Text limit={300}>{quoted(p.args?.slice(1) ?? [])}</Text>
       </span>
       <Badge tone={p.held ? "frozen" : "plain"}>
         <Text>{p.held ? "held" : p.state}</Text>

@@ -157,7 +157,7 @@ function headline(run: Run, freezer?: Finding): ["info" | "good" | "danger" | "f
   if (run.outcome === "timeout") return ["info", "The time limit ended it", run.reason];
   if (run.outcome !== "completed") return ["danger", run.outcome === "error" ? "The lab failed" : `The run is ${run.outcome}`, run.reason];
   if (freezer) return ["frozen", `Completed, but ${freezer.rule} would have frozen it`, freezer.message];
-  return ["good", "Completed", "The agent finished, and the record is whole."];
+  return ["good", "Completed", "The agent finished, and no rule froze it."];
 }
 
 function Chain({ run }: { run: Run }) {

@@ -136,10 +136,11 @@ function Tree({ record, children }: { record: RunRecord; children: ComponentChil
                             {children > 0 && <Icon name="chevron" />}
                           </span>
                           <span class="clip">
+                            <span class="muted">{life.id}</span>{" "}
                             <strong>
                               <Text>{life.title}</Text>
                             </strong>{" "}
-                            <span class="muted">{life.id}</span> <Text limit={300}>{quoted(life.words.slice(1))}</Text>
+                            <Text limit={300}>{quoted(life.words.slice(1))}</Text>
                           </span>
                           {depth === 0 && life.part && <span class="label">{stepName(life.part, life.number)}</span>}
                         </span>
