@@ -37,11 +37,12 @@ func (c *call) resume() error {
 
 func (c *call) debrief() error {
 	window := c.params.duration("window")
-	if c.params.err != nil {
+	switch {
+	case c.params.err != nil:
 		return c.params.err
-	} else if window < 0 {
+	case window < 0:
 		return errorf(CodeBadRequest, "the window is negative (give one such as 2m)")
-	} else if c.Exercise == nil {
+	case c.Exercise == nil:
 		return errNoExercise
 	}
 	record, err := exercise.Read(c.Home, c.Exercise.ID)
