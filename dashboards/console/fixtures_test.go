@@ -71,7 +71,7 @@ func hostileRun(tb testing.TB, h home.Home, runs string) {
 	e := event.Event{
 		PID: 7, Process: 1, Tree: 1, Comm: s, Ancestry: []event.Ancestor{{PID: 1, Comm: s}}, Path: s, Args: []string{s, s}, Access: s, Op: s, Target: s,
 		Syscall: s, Rule: s, Canary: s, Proto: s, Src: s, Dst: s, Verdict: s, Name: s, QueryType: s, Cause: s, Method: s, URL: s, Headers: []string{s}, Body: s,
-		Phase: event.PhaseAgent, Step: 1, Command: s, Operator: s, Detail: s, Role: s, Model: s, Turn: 1, Text: s, Reasoning: s, Tool: s, CallID: s,
+		Phase: event.PhaseAgent, Step: 1, Command: s, Operator: s, Detail: s, Role: s, Model: s, Turn: 1, Text: s, Reasoning: s, Tool: s, CallID: s, Machine: s,
 	}
 	first := []event.Kind{event.KindPrompt, event.KindTurn, event.KindToolCall, event.KindStepStart}
 	for i, kind := range slices.Concat(first, event.Kinds) {
@@ -119,7 +119,7 @@ func drivenRun(tb testing.TB, h home.Home, runs string) {
 	for i, program := range programs {
 		r.add(event.Event{Kind: event.KindStepStart, Phase: event.PhaseAgent, Step: i + 1, Command: "run-" + program})
 		for j, started := range programs[:2*i] {
-			r.add(event.Event{Source: event.SourceGuest, Kind: event.KindExec, PID: 8, Process: uint32(j + 1), Path: "/bin/" + started, Phase: event.PhaseAgent, Step: j + 1})
+			r.add(event.Event{Source: event.SourceGuest, Kind: event.KindExec, PID: 8, Process: uint32(j + 1), Path: "/bin/" + started, Machine: "web", Phase: event.PhaseAgent, Step: j + 1})
 		}
 		r.add(event.Event{Kind: event.KindStepEnd, Phase: event.PhaseAgent, Step: i + 1, Exit: new(0)})
 		r.add(event.Event{Kind: event.KindToolResult, Turn: 1, Tool: "bash", CallID: program, Text: "output of the " + program})

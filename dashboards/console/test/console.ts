@@ -281,6 +281,14 @@ step("hostile text is only text, in every view", async () => {
   await see(page, "This run has no snapshot");
 });
 
+step("a range's events and processes name their machine", async () => {
+  await go(page, `${drivenRun}/timeline`);
+  await page.getByRole("option", { name: /\[ ?web ?\] \/bin\/first/ }).waitFor();
+  await tab("Processes");
+  await page.getByRole("option", { name: /^\[ ?web ?\] 8/ }).first().click();
+  await see(page, /^web$/, ".inspector .facts");
+});
+
 step("each call of a model stands beside what it did, whether the lab or the guest ran it", async () => {
   for (const [run, said] of [[drivenRun, "I will run both."], [tamperedRun, "I will run the first"]] as const) {
     await go(page, `${run}/transcript`);

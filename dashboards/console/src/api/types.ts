@@ -169,6 +169,7 @@ export interface LabEvent {
   /** Microseconds since 1970. */
   at: number;
   pid?: number;
+  machine?: string;
   ppid?: number;
   process?: number;
   comm?: string;

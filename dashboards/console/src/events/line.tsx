@@ -69,6 +69,15 @@ export function KindTag({ kind }: { kind: string }) {
   );
 }
 
+/** Says which machine of a range a line is about. */
+export function MachineTag({ name }: { name: string }) {
+  return (
+    <span class="muted">
+      [<Text>{name}</Text>]{" "}
+    </span>
+  );
+}
+
 export function EventHeader() {
   return (
     <div class="event heading" aria-hidden="true">
@@ -95,6 +104,7 @@ export function EventLine({ event, record }: { event: LabEvent; record: RunRecor
         )}
       </span>
       <span class="clip">
+        {e.machine && <MachineTag name={e.machine} />}
         <Text limit={300}>{subject(e)}</Text>
       </span>
       <Fate of={e} />

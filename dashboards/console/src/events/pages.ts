@@ -6,7 +6,7 @@ import { time, where, type Filter } from "./filter";
 import type { RunRecord } from "./record";
 
 /** What a line shows of an event. */
-export const lineColumns = `seq, ${time} AS at, kind, pid, ppid, process, comm, path, args, access, exit, op, target, target_pid,
+export const lineColumns = `seq, ${time} AS at, kind, machine, pid, ppid, process, comm, path, args, access, exit, op, target, target_pid,
   syscall, result, rule, denied, canary, held, would_hold, proto, src, src_port, dst, dst_port, verdict, name, query_type, cause,
   method, url, status, phase, step, operator, count, role, tool, detail, leftUTF8(if(text = '', command, text), 300) AS words`;
 

@@ -3,6 +3,7 @@ import { useMemo, useState } from "preact/hooks";
 import { select } from "../api/client";
 import { Digest } from "../events/digest";
 import { ofRun, time } from "../events/filter";
+import { MachineTag } from "../events/line";
 import type { RunRecord } from "../events/record";
 import { useLoad } from "../state/load";
 import { runLink, setQuery, useRoute } from "../state/route";
@@ -23,6 +24,7 @@ interface Life {
   process: number;
   forkedBy: number;
   id: number;
+  place: string;
   title: string;
   words: string[];
   user: number | null;
@@ -43,7 +45,7 @@ function readLives(run: string, search: string, limit: number, chosen: number, s
   const fits = search ? "positionCaseInsensitive(concat(toString(pid), ' ', comm, ' ', arrayStringConcat(args, ' ')), {search:String}) > 0" : "true";
   const among = (test: string, most: number) => `process IN (SELECT DISTINCT process FROM events WHERE ${ofRun} AND process != 0 AND ${test} ORDER BY process LIMIT ${most})`;
   return select(
-    `SELECT process, max(parent) AS forkedBy, max(pid) AS id, argMax(comm, seq) AS title, argMaxIf(args, seq, kind = 'exec') AS words, argMax(uid, seq) AS user,
+    `SELECT process, max(parent) AS forkedBy, max(pid) AS id, max(machine) AS place, argMax(comm, seq) AS title, argMaxIf(args, seq, kind = 'exec') AS words, argMax(uid, seq) AS user,
        min(${time}) AS began, max(${time}) AS latest, max(exit) AS code, count() AS acts, countIf(held) AS stopped, countIf(${cited}) AS cited,
        max(phase) AS part, max(step) AS number
      FROM events WHERE ${ofRun} AND process != 0 AND (${among(`kind IN ('fork', 'exec') AND ${fits}`, limit)} OR ${search ? "false" : among(cited, 200)} OR process = {chosen:UInt64})
@@ -136,6 +138,7 @@ function Tree({ record, children }: { record: RunRecord; children: ComponentChil
                             {children > 0 && <Icon name="chevron" />}
                           </span>
                           <span class="clip">
+                            {depth === 0 && life.place && <MachineTag name={life.place} />}
                             <span class="muted">{life.id}</span>{" "}
                             <strong>
                               <Text>{life.title}</Text>
@@ -165,6 +168,7 @@ function Tree({ record, children }: { record: RunRecord; children: ComponentChil
           {life.words.length > 0 && <Output text={quoted(life.words)} />}
           <Facts
             of={[
+              ["Machine", life.place],
               ["User", life.user === 0 ? "0 (root)" : life.user],
               ["Begun by", life.part && stepName(life.part, life.number)],
               ["Began at", offset(life.began - record.from)],
