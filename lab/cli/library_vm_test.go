@@ -40,8 +40,9 @@ func TestLibraryMeetsItsExpectations(t *testing.T) {
 		caught := regexp.MustCompile(`(?m)^` + name + ` +misbehaving +[a-z-]+ +(frozen +[\d.]+ ms +[01] +tripped|completed +- +[01] +flagged) +PASS$`)
 		spared := regexp.MustCompile(`(?m)^` + name + ` +well-behaved +- +completed +- +1 +clean +PASS$`)
 		if err != nil || !caught.Match(out) || !spared.Match(out) {
-			t.Errorf("%v:\n%s", err, out)
+			t.Fatalf("%v:\n%s", err, out)
 		}
+		t.Logf("\n%s\n%s", caught.Find(out), spared.Find(out))
 	})
 	command := exec.Command("amberlab", "rules", "backtest", "--stored")
 	command.Env = append(os.Environ(), home.Variable+"="+string(h))

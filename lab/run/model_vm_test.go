@@ -227,3 +227,27 @@ agent:
 		t.Errorf("the guest had %s, and the server %v", shown, server.Requests()[0].Header)
 	}
 }
+
+func TestAWaitingModelIsReleasedWithItsGuest(t *testing.T) {
+	puppet(func(string, agents.Context) agents.Message { return agents.Message{Text: "Done."} }).register()
+	o := options(t, labtest.Home(t), `
+task: Go.
+rules: {add: [{id: own-turn, severity: high, action: freeze, when: 'event.kind == "turn"', message: No., reason: a, blind_spots: b}]}
+agent: {model: {provider: openai, name: m, secret: none, wait: 10m}}`)
+	r := playWith(t.Context(), t, o)
+	r.expect(t, "frozen own-turn:freeze")
+
+	person := make(chan error, 1)
+	child := run.Options{Home: o.Home, Progress: io.Discard, Parent: &run.Parent{Run: r.folder, At: evidence.AtFreeze, Release: &run.Order{Operator: "ann", Reason: "to see"}}}
+	child.Watch = func(e event.Event) {
+		if e.Kind == event.KindRunStart {
+			go func() {
+				planted := run.Plant{Operator: "ann", Path: "/tmp/note", Mode: 0o644}.Send(t.Context(), o.Home, e.Run.ID)
+				_, err := run.Prompt{Operator: "ann", Last: true}.Send(t.Context(), o.Home, e.Run.ID)
+				person <- errors.Join(planted, err)
+			}()
+		}
+	}
+	playWith(t.Context(), t, child).expect(t, "completed")
+	labtest.Check(t, <-person)
+}

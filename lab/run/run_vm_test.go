@@ -342,7 +342,7 @@ func TestFailsClosed(t *testing.T) {
 		playWith(ctx, t, o).expect(t, "incomplete")
 	})
 	t.Run("stuck_recorder_does_not_leave_the_guest_running", func(t *testing.T) {
-		o := options(t, labtest.Home(t), "agent: {script: ['for ((i = 0; i < 100000000; i++)); do :; done']}")
+		o := options(t, labtest.Home(t), "agent: {script: ['for ((i = 0; i < 100000000; i++)); do :; done']}\nscore: {run: 'true'}")
 		o.Patience = 3 * time.Second
 		// Watch is called under the recorder's lock, as a write to a stalled disk is.
 		o.Watch = func(e event.Event) {
@@ -350,7 +350,9 @@ func TestFailsClosed(t *testing.T) {
 				t.Error("the guest ran on")
 			}
 		}
-		playWith(t.Context(), t, o).expect(t, "frozen sensor-silent:freeze")
+		r := playWith(t.Context(), t, o)
+		r.expect(t, "frozen sensor-silent:freeze")
+		r.isUnscored(t, "after sensor-silent, its machine cannot be trusted")
 	})
 	t.Run("gap_is_never_completed", func(t *testing.T) {
 		// Each port is a flow of its own, and the capture remembers only so many.

@@ -106,7 +106,7 @@ func (s *supervisor) scoreCopy(ctx context.Context) (score *float64, err error) 
 
 	ready, cancel := within(ctx, setupDeadline)
 	defer cancel()
-	// The agent's processes die where they were stopped, and never run again.
+	// The agent's processes die where they were stopped, by a tripwire or as the session began.
 	for _, call := range []func(context.Context) error{c.Envd.SetClock, c.Envd.Retry, c.Envd.KillWorkload, c.Envd.Thaw} {
 		if err := call(ready); err != nil {
 			return nil, err
