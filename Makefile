@@ -147,13 +147,16 @@ MITMDUMP ?= $(or $(shell command -v mitmdump),$(CURDIR)/bin/mitmproxy/bin/mitmdu
 $(MITMDUMP):
 	python3 -m venv bin/mitmproxy && bin/mitmproxy/bin/pip install --quiet mitmproxy
 
+# These take their own rounds.
+ONCE := Gateway|Checkpoints|StoredSize|SensorOnABuild
+
 bench: TEST_ENV := MITMDUMP=$(MITMDUMP) AMBERLAB_TEST_TOOLBOX=1
 bench: toolbox $(MITMDUMP) grafana bin/clickhouse browser
 	$(GO) test -run '^$$' -bench Pack -cpu 1 ./classifiers
 	$(GO) test -run '^$$' -bench Timeline -benchtime 1x -timeout $(TIMEOUT) ./replay/timeline
-	$(GO_TEST) -run '^$$' -bench . -skip 'Gateway|Checkpoints|StoredSize' -benchtime 20x ./lab
+	$(GO_TEST) -run '^$$' -bench . -skip '$(ONCE)' -benchtime 20x ./lab
 	$(GO_TEST) -run '^$$' -bench FindingToPause -benchtime 100x ./lab/run
-	$(GO_TEST) -run '^$$' -bench 'Gateway|Checkpoints|StoredSize' -benchtime 1x ./lab
+	$(GO_TEST) -run '^$$' -bench '$(ONCE)' -benchtime 1x ./lab
 	$(GO_TEST) -run '^$$' -bench . -benchtime 1x ./monitor/index
 	$(GO_TEST) -v -run '^$$' -bench Panels -benchtime 1x ./$(GRAFANA)
 	$(GO_TEST) -v -run '^$$' -bench MillionEvents -benchtime 1x ./$(CONSOLE)

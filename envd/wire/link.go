@@ -197,7 +197,7 @@ func (g *guestEnd) Write(p []byte) (int, error) {
 		g.header = append(g.header, p...)
 		return len(p), nil
 	}
-	frame := append(g.header, p...)
+	frame := append(g.header, p...) //nolint:gocritic // the next line keeps the buffer
 	g.header = frame[:0]
 	if _, err := g.out.conn.Write(frame); err != nil {
 		return 0, err
