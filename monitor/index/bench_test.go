@@ -1,7 +1,6 @@
 package index_test
 
 import (
-	"encoding/json"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -32,20 +31,18 @@ func onEachServer(b *testing.B, measure func(b *testing.B, dsn clickhouse.DSN, a
 func median(all []float64) float64 { return slices.Sorted(slices.Values(all))[len(all)/2] }
 
 // bareRows returns events as the values that clickhouse-go takes, for only the columns that they use.
-func bareRows(b *testing.B, events []event.Event) (columns []string, rows [][]any) {
-	used := map[string]any{}
-	for _, e := range events {
-		text, err := json.Marshal(e)
-		must(b, err)
-		must(b, json.Unmarshal(text, &used))
-	}
+func bareRows(events []event.Event) (columns []string, rows [][]any) {
 	columns, rows = []string{"run_id"}, make([][]any, len(events))
 	for i := range rows {
 		rows[i] = []any{"bare"}
 	}
 	for field := range reflect.TypeFor[event.Event]().Fields() {
 		name, _, _ := strings.Cut(field.Tag.Get("json"), ",")
-		if used[name] == nil || name == "run" || name == "finding" {
+		used := false
+		for i := 0; i < len(events) && !used; i++ {
+			used = !reflect.ValueOf(&events[i]).Elem().FieldByIndex(field.Index).IsZero()
+		}
+		if !used || name == "run" || name == "finding" {
 			continue
 		}
 		columns = append(columns, name)
@@ -95,7 +92,7 @@ func BenchmarkIngest(b *testing.B) {
 		c := indextest.Config(b, b.TempDir())
 		c.DSN = dsn
 		begin(b, c, ".written")(events[1:]...)
-		columns, rows := bareRows(b, events)
+		columns, rows := bareRows(events)
 		options, err := ch.ParseDSN(string(dsn))
 		must(b, err)
 		conn, err := ch.Open(options)
