@@ -36,8 +36,11 @@ func NewRows[Row any](table string) *Rows[Row] {
 
 // Add keeps the strings, slices and pointers of row, but not row itself.
 func (r *Rows[Row]) Add(row *Row) {
-	for _, c := range r.columns {
-		c.take(unsafe.Add(unsafe.Pointer(row), c.offset), r.rows)
+	for i := range r.columns {
+		c := &r.columns[i]
+		if field := unsafe.Add(unsafe.Pointer(row), c.offset); !c.plainlyZero(field) {
+			c.take(field, r.rows)
+		}
 	}
 	r.rows++
 }
@@ -48,7 +51,23 @@ func (b *Block) Len() int { return b.rows }
 type blockColumn struct {
 	name   string
 	offset uintptr
+	kind   reflect.Kind
 	values
+}
+
+// plainlyZero spares most of a sparse row's fields the calls that take makes.
+func (c *blockColumn) plainlyZero(field unsafe.Pointer) bool {
+	switch c.kind {
+	case reflect.String:
+		return *(*string)(field) == ""
+	case reflect.Uint64, reflect.Int64, reflect.Int:
+		return *(*uint64)(field) == 0
+	case reflect.Uint32:
+		return *(*uint32)(field) == 0
+	case reflect.Bool:
+		return !*(*bool)(field)
+	}
+	return false
 }
 
 // values are one column's, less those that are zero.
@@ -67,7 +86,7 @@ func (b *Block) addFields(row reflect.Type, offset uintptr) {
 		case field.Anonymous:
 			b.addFields(t, offset+field.Offset)
 		case t.Kind() != reflect.Pointer || t.Elem().Kind() != reflect.Struct || t.Elem() == reflect.TypeFor[time.Time]():
-			b.columns = append(b.columns, blockColumn{name, offset + field.Offset, valuesOf(t)})
+			b.columns = append(b.columns, blockColumn{name, offset + field.Offset, t.Kind(), valuesOf(t)})
 		}
 	}
 }

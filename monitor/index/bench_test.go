@@ -72,12 +72,15 @@ func bareRows(events []event.Event) (columns []string, rows [][]any) {
 }
 
 // BenchmarkIngest sets the whole way from a journal to a server against a bare
-// batch insert of the same events, from memory, into the same table.
+// batch insert of as many events, from memory, into the same table.
 func BenchmarkIngest(b *testing.B) {
 	const count, perBatch, rounds = 480_000, 60_000, 3
 	source := b.TempDir()
 	indextest.WriteRun(b, source, "a", 2, count)
 	onEachServer(b, func(b *testing.B, dsn clickhouse.DSN, antique bool) {
+		c := indextest.Config(b, b.TempDir())
+		c.DSN = dsn
+		add := begin(b, c, ".written")
 		var events []event.Event
 		_, err := journal.Walk(filepath.Join(source, "a", journal.FileName), func(e event.Event) error {
 			if antique {
@@ -85,13 +88,16 @@ func BenchmarkIngest(b *testing.B) {
 					e.Run.Labels = nil
 				}
 			}
-			events = append(events, e)
+			if e.Seq > 1 {
+				add(e)
+			}
+			// The collector would spend more on holding them all than either side does on its work.
+			if len(events) < perBatch {
+				events = append(events, e)
+			}
 			return nil
 		})
 		must(b, err)
-		c := indextest.Config(b, b.TempDir())
-		c.DSN = dsn
-		begin(b, c, ".written")(events[1:]...)
 		columns, rows := bareRows(events)
 		options, err := ch.ParseDSN(string(dsn))
 		must(b, err)
@@ -113,10 +119,10 @@ func BenchmarkIngest(b *testing.B) {
 		}
 		for round := range rounds {
 			bare = append(bare, rate(func() {
-				for some := range slices.Chunk(rows, perBatch) {
+				for range count / perBatch {
 					batch, err := conn.PrepareBatch(b.Context(), "INSERT INTO events ("+strings.Join(columns, ", ")+")")
 					must(b, err)
-					for _, row := range some {
+					for _, row := range rows {
 						if err := batch.Append(row...); err != nil {
 							b.Fatal(err)
 						}

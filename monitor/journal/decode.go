@@ -15,17 +15,21 @@ import (
 type decoder struct {
 	event event.Event
 	// texts holds the last string of each field, since the next is often the same.
-	texts map[int]string
+	texts [maxFields]string
+	// after holds the field that last came after each.
+	after [maxFields]int
 }
 
-// fieldNumbers goes by JSON name.
-var fieldNumbers = func() map[string]int {
-	numbers := map[string]int{}
+const maxFields = 128
+
+// fieldNumbers goes by JSON name, and fieldKeys holds each field's "name": by its number.
+var fieldNumbers, fieldKeys = func() (numbers map[string]int, keys [maxFields]string) {
+	numbers = map[string]int{}
 	for field := range reflect.TypeFor[event.Event]().Fields() {
 		name, _, _ := strings.Cut(field.Tag.Get("json"), ",")
-		numbers[name] = field.Index[0]
+		numbers[name], keys[field.Index[0]] = field.Index[0], `"`+name+`":`
 	}
-	return numbers
+	return numbers, keys
 }()
 
 func (d *decoder) decode(body []byte) (event.Event, error) {
@@ -41,22 +45,31 @@ func (d *decoder) decode(body []byte) (event.Event, error) {
 func (d *decoder) plain(body []byte) bool {
 	fields := reflect.ValueOf(&d.event).Elem()
 	rest, more := bytes.CutPrefix(body, []byte("{"))
-	for more {
-		name := plainString(rest)
-		if name == nil || len(rest) < len(name)+2 || rest[len(name)] != ':' {
-			return false
+	for last := maxFields - 1; more; {
+		number := d.after[last]
+		if key := fieldKeys[number]; len(rest) < len(key) || string(rest[:len(key)]) != key {
+			name, known := plainString(rest), false
+			if name == nil || len(rest) == len(name) || rest[len(name)] != ':' {
+				return false
+			}
+			if number, known = fieldNumbers[string(name[1:len(name)-1])]; !known {
+				return false
+			}
+			d.after[last] = number
 		}
-		number, known := fieldNumbers[string(name[1:len(name)-1])]
-		rest = rest[len(name)+1:]
+		last, rest = number, rest[len(fieldKeys[number]):]
 		value := plainString(rest)
 		if value == nil {
+			if len(rest) > 0 && rest[0] == '"' {
+				return false
+			}
 			end := 0
 			for end < len(rest) && rest[end] != ',' && rest[end] != '}' {
 				end++
 			}
 			value = rest[:end]
 		}
-		if !known || len(value) == 0 || !d.set(number, fields.Field(number), value) {
+		if len(value) == 0 || !d.set(number, fields.Field(number), value) {
 			return false
 		}
 		if rest, more = bytes.CutPrefix(rest[len(value):], []byte(",")); !more {
@@ -84,9 +97,6 @@ func plainString(text []byte) []byte {
 
 func (d *decoder) set(number int, field reflect.Value, value []byte) bool {
 	if value[0] == '"' {
-		if len(plainString(value)) != len(value) {
-			return false
-		}
 		if field.Kind() != reflect.String {
 			at, ok := field.Addr().Interface().(*time.Time)
 			return ok && at.UnmarshalJSON(value) == nil

@@ -11,7 +11,7 @@ import (
 const usual = `{"seq":7,"ts":"2026-03-04T05:06:07.000000008Z","source":"guest","kind":"open","pid":12,"uid":0,"exit":3,"path":"/a,b}"}`
 
 func TestAUsualEventIsPlain(t *testing.T) {
-	if d := (decoder{texts: map[int]string{}}); !d.plain([]byte(usual)) {
+	if d := (decoder{}); !d.plain([]byte(usual)) {
 		t.Error("it was left to encoding/json")
 	}
 }
@@ -24,7 +24,7 @@ func FuzzDecoderAgreesWithJSON(f *testing.F) {
 	} {
 		f.Add([]byte(seed))
 	}
-	d := decoder{texts: map[int]string{}}
+	d := decoder{}
 	f.Fuzz(func(t *testing.T, body []byte) {
 		var want event.Event
 		wantErr := json.Unmarshal(body, &want)

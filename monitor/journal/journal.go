@@ -64,12 +64,17 @@ func digestOf(salt, body []byte) (digest [sha256.Size]byte) {
 
 // link returns the chain's value after one more record.
 func link(previous string, digest [sha256.Size]byte) (string, error) {
-	chain, err := hex.AppendDecode(make([]byte, 0, 2*sha256.Size), []byte(previous))
+	chain, err := appendLink(make([]byte, 0, 2*sha256.Size), previous, digest)
+	return string(chain), err
+}
+
+func appendLink(to []byte, previous string, digest [sha256.Size]byte) ([]byte, error) {
+	chain, err := hex.AppendDecode(make([]byte, 0, 2*sha256.Size), append(make([]byte, 0, 2*sha256.Size), previous...))
 	if err != nil {
-		return "", err
+		return nil, err
 	}
 	sum := sha256.Sum256(append(chain, digest[:]...))
-	return hex.EncodeToString(sum[:]), nil
+	return hex.AppendEncode(to, sum[:]), nil
 }
 
 // record is one line, taken apart.
@@ -106,6 +111,6 @@ func parseRecord(line []byte) (r record, ok bool) {
 
 // follows reports whether r is the next link after the given value of the chain.
 func (r *record) follows(previous string) bool {
-	chain, err := link(previous, r.digest)
-	return err == nil && chain == r.chain
+	chain, err := appendLink(make([]byte, 0, 2*sha256.Size), previous, r.digest)
+	return err == nil && string(chain) == r.chain
 }

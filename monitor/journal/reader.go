@@ -29,7 +29,7 @@ type Reader struct {
 // NewReader reads file from a Position that an earlier Reader gave, or from
 // the start if that is zero. The caller closes file.
 func NewReader(file io.ReaderAt, from Position) *Reader {
-	r := &Reader{file: file, buf: bufio.NewReaderSize(nil, 64<<10), at: from, decoder: decoder{texts: map[int]string{}}}
+	r := &Reader{file: file, buf: bufio.NewReaderSize(nil, 64<<10), at: from}
 	r.rewind()
 	return r
 }
