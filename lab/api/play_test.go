@@ -49,6 +49,8 @@ func TestAPlayerReachesOnlyTheirOwn(t *testing.T) {
 	stranger := as(t, s, s.NewKey(keys.Key{Role: keys.Player, Name: "red-1", Team: "red", Exercise: "another"}))
 	stranger.ask("GET play", nil).refused(api.CodeNotFound)
 	same(t, "a stranger's terminal", stranger.dial("play/terminal").message().Code, api.CodeNotFound)
+	as(t, s, s.NewKey(keys.Key{Role: keys.Player, Name: "red-1", Team: "blue", Exercise: x.ID})).ask("GET play", nil).refused(api.CodeNotFound)
+	same(t, "a player's key with no team is refused", keys.Key{Role: keys.Player, Exercise: x.ID}.Check() != nil, true)
 	red.ask("GET nowhere", nil).refused(api.CodeForbidden)
 
 	same(t, "what the lead sees", got[[]exercise.Standing](lead.ask("GET exercise", nil))[0].Attempts, 1)
@@ -57,6 +59,34 @@ func TestAPlayerReachesOnlyTheirOwn(t *testing.T) {
 	lead.ask("POST exercise/resume", api.ResumeRequest{Teams: []string{"green"}}).refused(api.CodeBadRequest, "no team")
 	same(t, "after the lead resumes", got[[]exercise.Standing](lead.ask("POST exercise/resume", nil))[1].State, exercise.Running)
 	lead.ask("GET exercise/debrief?window=-1s", nil).refused(api.CodeBadRequest)
+}
+
+func TestAPlayersTerminalEndsAtBadInputOrWithItsKey(t *testing.T) {
+	x := exercisetest.Begin(t, "end: 1h")
+	s := apitest.Start(t, api.Options{Home: x.Home, Exercise: x.Exercise})
+	red := as(t, s, x.Keys["red-1"])
+	for _, query := range []string{"", "?term=a%20b", "?rows=65536", "?new=perhaps", "?team=blue"} {
+		red.ask("GET play/terminal"+query, nil).refused(api.CodeBadRequest)
+	}
+	terminal := red.dial("play/terminal")
+	terminal.message()
+	check(t, terminal.Write(terminal.ctx, websocket.MessageText, []byte(`{"type":`)))
+	same(t, "a malformed message", terminal.message().Code, api.CodeBadRequest)
+
+	terminal = red.dial("play/terminal")
+	terminal.message()
+	err := terminal.Write(terminal.ctx, websocket.MessageBinary, make([]byte, 64<<10+1))
+	for err == nil {
+		_, _, err = terminal.Read(terminal.ctx)
+	}
+	same(t, "an oversized message", websocket.CloseStatus(err), websocket.StatusMessageTooBig)
+
+	terminal = red.dial("play/terminal")
+	terminal.message()
+	_, err = keys.Of(x.Home).Revoke("red-1")
+	check(t, err)
+	same(t, "a revoked key", terminal.message().Code, api.CodeUnauthorized)
+	same(t, "the machine", x.As("red-2").Status().State, exercise.Running)
 }
 
 func TestAPlayerIsNeverToldOfARule(t *testing.T) {

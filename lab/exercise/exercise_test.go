@@ -149,6 +149,16 @@ func TestNoPlayerUndoesAnOperatorsFreeze(t *testing.T) {
 		x.Before = nil
 		check(t, x.Resume("lead"))
 	})
+	t.Run("of_the_run_that_a_reset_is_ending", func(t *testing.T) {
+		check(t, red.Reset(""))
+		before := x.Runs("red")
+		last := before[len(before)-1]
+		last.Ending = last.Freeze
+		refused(t, red.Reset(""), "on hold")
+		if after := x.Runs("red"); len(after) != len(before) {
+			t.Errorf("%d more runs began", len(after)-len(before))
+		}
+	})
 	t.Run("nor_tries_the_vmm_again", func(t *testing.T) {
 		x.Runs("blue")[0].Trip("vmm-anomaly")
 		refused(t, blue.Reset(""), "on hold")

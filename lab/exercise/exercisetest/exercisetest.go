@@ -95,6 +95,8 @@ func (x *Exercise) Runs(team string) (runs []*Machine) {
 type Machine struct {
 	run.Options
 	Folder evidence.Folder
+	// Ending, if not nil, is called once the session has returned.
+	Ending func()
 
 	running context.Context
 	stop    context.CancelCauseFunc
@@ -125,7 +127,9 @@ func (x *Exercise) run(ctx context.Context, o run.Options) (*evidence.Result, er
 	x.mu.Unlock()
 	outcome := event.OutcomeIncomplete
 	if o.Watch(event.Event{Kind: event.KindRunStart, Run: &about}); ctx.Err() == nil {
-		o.Session(m.running, m)
+		if o.Session(m.running, m); m.Ending != nil {
+			m.Ending()
+		}
 		outcome = event.OutcomeCompleted
 	}
 	m.mu.Lock()
