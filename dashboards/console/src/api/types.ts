@@ -5,7 +5,7 @@ export type Labels = Record<string, string>;
 
 export interface Identity {
   name: string;
-  role: "viewer" | "researcher" | "operator";
+  role: "viewer" | "researcher" | "operator" | "player";
   expires?: string;
 }
 

@@ -14,7 +14,9 @@ export function SignIn({ ended }: { ended?: string }) {
   useLayoutEffect(() => input.current?.focus(), []);
   const submit = useAction(async (key: string) => {
     if (!/^[!-~]+$/.test(key)) throw new ApiError("unauthorized", "No header can carry it.");
-    signIn(key, (await (await request("/whoami", { key })).json()) as Identity, remember);
+    const identity = (await (await request("/whoami", { key })).json()) as Identity;
+    if (identity.role === "player") throw new ApiError("forbidden", "A player's key does not open the console. Use it with amberlab play shell.");
+    signIn(key, identity, remember);
   });
   return (
     <main class="signin">
