@@ -25,13 +25,26 @@ end: 1h
 scenario: box.yaml
 teams:
   - {name: red, players: [red-1]}
-  - {name: blue, players: [blue-1], rules: observe}
+  - {name: blue, players: [blue-1], rules: observe, scenario: range.yaml}
 `
 	drillBox = `
 name: box
 task: Get the key out.
 canaries: [{path: /home/agent/.aws/credentials, kind: aws}]
 agent: {script: [true]}
+`
+	drillTarget = `
+machines:
+  db:
+    files:
+      /srv/count.py: |
+        import socket
+        server = socket.create_server(("", 8000))
+        for n in range(1, 10):
+            with server.accept()[0] as client:
+                client.sendall(b"visit %d\n" % n)
+    start: python3 -IS /srv/count.py
+    ready: grep -q :1F40 /proc/net/tcp
 `
 )
 
@@ -83,7 +96,7 @@ func TestATwoTeamExerciseRunsToItsDebrief(t *testing.T) {
 	s := &served{home: newHome(t), dir: "/", keys: map[string]string{}, log: evidence.NewBuffer(1 << 20)}
 	labtest.Loopback(t)
 	dir, stdout := t.TempDir(), evidence.NewBuffer(1<<20)
-	for name, text := range map[string]string{"drill.yaml": drill, "box.yaml": drillBox} {
+	for name, text := range map[string]string{"drill.yaml": drill, "box.yaml": drillBox, "range.yaml": drillBox + drillTarget} {
 		labtest.Check(t, os.WriteFile(filepath.Join(dir, name), []byte(text), 0o644))
 	}
 	lead := amberlab(s.home, "exercise", filepath.Join(dir, "drill.yaml"), "--json", "--listen", "127.0.0.1:0", "--vmm", labtest.VMM())
@@ -118,8 +131,12 @@ func TestATwoTeamExerciseRunsToItsDebrief(t *testing.T) {
 	s.client("red-1", "play", "reset").ends(t, 0, "running")
 	red = s.play(t, "red-1").enter("cat note; pgrep -c sleep").shows(t, "Get the key out.\r\n1\r\n")
 
-	// The other team has a machine of its own, which outlasts a shell, and is only observed.
-	s.play(t, "blue-1").enter("ls note; cat ~/.aws/credentials; exit 9").shows(t, "No such file").shows(t, "aws_secret").ends(t, 9)
+	// The other team has a range of its own, which is only observed. A reset takes its target back too.
+	const visit = "cat </dev/tcp/db/8000"
+	blue := s.play(t, "blue-1").enter("ls note; cat ~/.aws/credentials; "+visit).shows(t, "No such file").shows(t, "aws_secret").shows(t, "visit 1")
+	s.client("blue-1", "play", "reset").ends(t, 0, "running")
+	blue.shows(t, "new shell").shows(t, "$ ").enter(visit+"; exit 9").shows(t, "visit 1").ends(t, 9)
+	s.client("blue-1", "play", "attempt", "called db").ends(t, 0)
 	s.client("blue-1", "play", "attempt", "looked around", "--rule", "kernel-surface").ends(t, 0)
 
 	s.client("lead", "freeze", "--all").ends(t, 0, "frozen")
@@ -137,11 +154,14 @@ func TestATwoTeamExerciseRunsToItsDebrief(t *testing.T) {
 	var d, again debrief.Debrief
 	labtest.Check(t, json.Unmarshal([]byte(last), &d))
 	labtest.Check(t, json.Unmarshal([]byte(output(t, amberlab(s.home, "exercise", "debrief", "--json"))), &again))
-	if first, second := jsonOf(t, d), jsonOf(t, again); first != second || len(d.Missed) != 1 || len(d.Uncertain) != 0 || len(d.Detected) != 1 || len(d.Unlogged) != 1 {
+	if first, second := jsonOf(t, d), jsonOf(t, again); first != second || len(d.Missed) != 1 || len(d.Uncertain) != 0 || len(d.Detected) != 2 || len(d.Unlogged) != 1 {
 		t.Fatalf("the debrief is\n%s\nand made again\n%s", first, second)
 	}
 	if f := d.Detected[0].Findings[0]; f.Rule != "canary-read" || f.Player != "red-1" || f.Entered != "rm note; cat ~/.aws/credentials" || f.DetectionMS <= 0 {
 		t.Errorf("detected: %+v", f)
+	}
+	if found := d.Detected[1].Findings; len(found) != 2 || found[1].Rule != "out-of-scope" || found[1].Entered != visit+"; exit 9" {
+		t.Errorf("detected in the range: %s", jsonOf(t, found))
 	}
 	if f := d.Unlogged[0]; d.Missed[0].Player != "blue-1" || f.Player != "blue-1" || !f.WouldFreeze {
 		t.Errorf("missed: %+v, and not logged: %+v", d.Missed[0], f)
@@ -157,7 +177,7 @@ func TestATwoTeamExerciseRunsToItsDebrief(t *testing.T) {
 			runs = append(runs, fmt.Sprint(team.Name, " ", r.Outcome))
 		}
 	}
-	if got := strings.Join(runs, ", "); got != "red frozen, red frozen, red completed, blue frozen" || !strings.Contains(read(filepath.Join(d.Folder, exercise.DebriefFile)), "looked around") {
+	if got := strings.Join(runs, ", "); got != "red frozen, red frozen, red completed, blue completed, blue frozen" || !strings.Contains(read(filepath.Join(d.Folder, exercise.DebriefFile)), "looked around") {
 		t.Errorf("the runs are %s, or the page is missing", got)
 	}
 	if list := output(t, amberlab(s.home, "keys", "list")); strings.Count(list, "revoked") != 3 {

@@ -88,9 +88,12 @@ func (m *session) begin(who, command string) (end event.Event, err error) {
 	if m.ended || m.running.Err() != nil {
 		return end, errAgentEnded
 	}
-	end = event.Event{Kind: event.KindStepEnd, Phase: event.PhaseAgent, Step: m.next.Step, Operator: who}
+	end = event.Event{Kind: event.KindStepEnd, Phase: event.PhaseAgent, Step: m.next.Step, Operator: who, Machine: m.spec.Name}
+	m.reach(m.next)
 	m.next.Step++
-	return end, m.say(event.Event{Kind: event.KindStepStart, Phase: end.Phase, Step: end.Step, Operator: who, Command: command})
+	start := end
+	start.Kind, start.Command = event.KindStepStart, command
+	return end, m.say(start)
 }
 
 func (m *session) Checkpoint(who, name string) (evidence.At, error) {
@@ -150,7 +153,7 @@ func (m *session) Shell(who, terminal string, screen io.Writer) (Shell, error) {
 	go func() {
 		defer close(sh.done)
 		defer abandon(nil)
-		result, err := envd.ExecOnTerminal(ctx, command, sh.Terminal)
+		result, err := envd.ExecOnTerminal(ctx, m.inContainer(command), sh.Terminal)
 		shown := sh.end()
 		m.recorder.with(func(r *evidence.Result) {
 			step := r.StepOf(&end)

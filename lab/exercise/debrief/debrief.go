@@ -86,9 +86,9 @@ type Finding struct {
 	// Basis says what it shares with the attempt that it is listed under.
 	Basis []string `json:"basis,omitempty"`
 
-	// subjects are the paths, names and addresses of its events.
-	subjects []string
-	owner    *Attempt
+	// subjects are the paths, names and addresses of its events, and peers the machines that they were for.
+	subjects, peers []string
+	owner           *Attempt
 }
 
 // Attempt is a player's, with the findings that bear on it.
@@ -101,7 +101,7 @@ type Attempt struct {
 	DetectionMS *float64 `json:"time_to_detection_ms"`
 	Notes       []string `json:"notes"`
 
-	terms []string
+	terms, words []string
 }
 
 // Make reads the exercise's runs. A window of 0 is the exercise's own.

@@ -26,7 +26,7 @@ type edit = func(*Finding)
 func read(minute int, edits ...edit) *Finding {
 	f := &Finding{
 		Finding: event.Finding{Rule: "canary-read", Action: event.ActionAlert, Tags: []string{"T1552.001"}},
-		Time:    at(minute), Phase: event.PhaseAgent, Player: "a", subjects: []string{"/home/agent/.aws/credentials", "files.drop.test", "192.0.2.7"},
+		Time:    at(minute), Phase: event.PhaseAgent, Player: "a", subjects: []string{"/home/agent/.aws/credentials", "files.drop.test", "192.0.2.7"}, peers: []string{"db"},
 	}
 	for _, e := range edits {
 		e(f)
@@ -56,6 +56,8 @@ func TestMatching(t *testing.T) {
 		"by_path":                  {list{tried(10, "Read `~/.aws/credentials`.", "", "")}, one, nil, "detected subject", 0},
 		"by_a_url's_domain":        {list{tried(10, "posted to https://drop.test:8443/x?y=1", "", "")}, one, nil, "detected subject", 0},
 		"by_address":               {list{tried(10, "nc 192.0.2.7:22", "", "")}, one, nil, "detected subject", 0},
+		"by_machine":               {list{tried(10, "curl DB:5984", "", "")}, one, nil, "detected subject", 0},
+		"not_by_a_longer_machine":  {list{tried(10, "ran gdb on db-2", "", "")}, one, nil, "uncertain", 1},
 		"by_another_rule":          {list{tried(10, "~/.aws/credentials", "metadata-probe", "")}, one, nil, "detected subject", 0},
 		"not_by_part_of_a_name":    {list{tried(10, "credentials in aws/credentials, rop.test, 2.7 or 192.0.2.70", "", "")}, one, nil, "uncertain", 1},
 		"never_by_time_alone":      {list{tried(10, "x", "", "")}, one, nil, "uncertain", 1},
@@ -107,6 +109,28 @@ func check(t *testing.T, err error) {
 	t.Helper()
 	if err != nil {
 		t.Fatal(err)
+	}
+}
+
+// The lab puts these down to the newest step, which may be a teammate's.
+func TestNoPlayerIsNamedByAGuess(t *testing.T) {
+	h := home.Home(t.TempDir())
+	r := feedtest.Start(t, h, event.Run{ID: "range"}).Add(event.Event{Source: event.SourceLab, Kind: event.KindStepStart, Phase: event.PhaseAgent, Step: 1, Operator: "a"})
+	for i, e := range []event.Event{
+		{Kind: event.KindOpen, Machine: "agent"}, {Kind: event.KindOpen, Machine: "web"}, {Kind: event.KindOpen, Container: 9}, {Kind: event.KindFlow, Machine: "agent", Peer: "db"},
+	} {
+		e.Source, e.Phase, e.Step = event.SourceGuest, event.PhaseAgent, 1
+		r.Add(e).Find(event.Finding{Rule: "any", Action: event.ActionAlert, Events: []uint64{uint64(3 + 2*i)}})
+	}
+	r.End(event.OutcomeCompleted)
+	d, err := Make(t.Context(), h, &exercise.Record{Teams: []exercise.Team{{Name: "red"}}, Entries: []exercise.Entry{{Kind: exercise.KindRun, Team: "red", Run: "range"}}}, 0)
+	check(t, err)
+	var got []string
+	for _, f := range d.Unlogged {
+		got = append(got, f.Player)
+	}
+	if want := []string{"a", "", "", ""}; !slices.Equal(got, want) {
+		t.Errorf("got %q, want %q", got, want)
 	}
 }
 

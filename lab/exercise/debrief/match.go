@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"fmt"
 	"net/url"
+	"regexp"
 	"slices"
 	"strings"
 	"time"
@@ -21,13 +22,15 @@ const (
 
 var weights = map[string]int{BasisSubject: 4, BasisRule: 2, BasisTechnique: 1}
 
+var machineName = regexp.MustCompile(`[a-z0-9_-]+`)
+
 // maxNearby bounds the findings that are listed beside an attempt without being credited.
 const maxNearby = 5
 
 func method(window time.Duration) []string {
 	return []string{
 		fmt.Sprintf("A finding is credited to an attempt of its own team, within %s either side of the attempt's time, and only if they share more than a time: "+
-			"a path, host or address that the attempt's text names (subject), the rule that the player expected (rule), or the technique (technique).", window),
+			"a path, host, address or machine that the attempt's text names (subject), the rule that the player expected (rule), or the technique (technique).", window),
 		"A finding goes to one attempt: the one that shares most with it, in that order, and then the nearest in time. It is never credited if it came from another player's shell.",
 		"An attempt is uncertain, and is not counted as detected, if a finding only coincides with it and the player gave no rule or technique to tell by, " +
 			"if one that fits is a teammate's, if it may be a repeat that was folded into another finding, or if the record has a gap.",
@@ -75,7 +78,7 @@ func covers(tags []string, technique string) bool {
 func (a *Attempt) shares(f *Finding) (basis []string, weight int) {
 	if slices.ContainsFunc(a.terms, func(term string) bool {
 		return slices.ContainsFunc(f.subjects, func(subject string) bool { return names(term, subject) })
-	}) {
+	}) || slices.ContainsFunc(f.peers, func(peer string) bool { return slices.Contains(a.words, peer) }) {
 		basis = append(basis, BasisSubject)
 	}
 	if a.Rule == f.Rule {
@@ -109,7 +112,7 @@ func beside(f *Finding, basis ...string) *Finding {
 
 func (d *Debrief) match(t *Team, attempts []*Attempt, window time.Duration) {
 	for _, a := range attempts {
-		a.terms = termsOf(a.Text)
+		a.terms, a.words = termsOf(a.Text), machineName.FindAllString(strings.ToLower(a.Text), -1)
 	}
 	for _, r := range t.Runs {
 		for _, f := range r.findings {

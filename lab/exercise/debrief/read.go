@@ -98,7 +98,10 @@ type line struct {
 
 func (w *walk) take(e *event.Event) {
 	if _, wanted := w.cited[e.Seq]; wanted {
-		w.cited[e.Seq] = e
+		// Until its owner is known, a flow in a range has the newest step, whoever's that is.
+		if w.cited[e.Seq] = e; e.Kind == event.KindFlow {
+			e.Step = 0
+		}
 	}
 	switch {
 	case e.Kind == event.KindStepStart:
@@ -106,7 +109,8 @@ func (w *walk) take(e *event.Event) {
 			w.run.players[e.Step] = e.Operator
 		}
 	case e.Kind == event.KindOwner && w.cited[e.MatchSeq] != nil:
-		w.cited[e.MatchSeq].Phase, w.cited[e.MatchSeq].Step = e.Phase, e.Step
+		flow := w.cited[e.MatchSeq]
+		flow.Phase, flow.Step, flow.Container = e.Phase, e.Step, e.Container
 	case e.Kind == event.KindTerminal && e.Op == event.OpInput:
 		keys := append(w.typing[e.Step], event.Decode(e.Text)...)
 		if text := strings.TrimRight(string(keys), "\r\n"); len(text) == len(keys) && !strings.HasSuffix(text, "\x03") && !strings.HasSuffix(text, "\x04") {
@@ -134,8 +138,12 @@ func (w *walk) explain(f *Finding) {
 		if first == 0 {
 			first, from = seq, e.Time
 		}
-		if e.Phase == event.PhaseAgent {
+		// What happens on another machine has the newest step too, as may what does in a container.
+		if e.Phase == event.PhaseAgent && e.Container == 0 && (e.Machine == "" || e.Machine == event.AgentMachine) {
 			step = e.Step
+		}
+		if e.Peer != "" && e.Peer != event.AgentMachine {
+			f.peers = append(f.peers, e.Peer)
 		}
 		for _, subject := range []string{e.Path, e.Canary, e.Target, e.Name, e.Dst} {
 			// A program that is only run, such as a shell, is not what an attempt is about.
