@@ -14,6 +14,7 @@ import (
 
 	"amberlab/lab/exercise"
 	"amberlab/lab/exercise/exercisetest"
+	"amberlab/lab/home"
 	"amberlab/lab/keys"
 	"amberlab/lab/labtest"
 	"amberlab/lab/run"
@@ -57,7 +58,9 @@ func open(t *testing.T, p *exercise.Player, fresh bool) *window {
 	w := &window{Terminal: terminal, screen: evidence.NewBuffer(1 << 20), ended: make(chan error, 1)}
 	w.leave = func() {
 		cancel()
-		<-w.ended
+		if err := <-w.ended; !errors.Is(err, context.Canceled) {
+			t.Errorf("leaving a terminal gives %v", err)
+		}
 	}
 	go func() {
 		var err error
@@ -228,6 +231,30 @@ func TestAllStopsAtTheEnd(t *testing.T) {
 		}
 		_, err = record.NewKey(x.Home, "red-1")
 		refused(t, err, "not under way")
+	}
+}
+
+func TestOneMachineThatCannotStartStopsTheRest(t *testing.T) {
+	f, err := load(t, exercisetest.Teams+"end: 1h")
+	check(t, err)
+	h := home.Home(t.TempDir())
+	check(t, h.Create())
+	x, err := exercise.Open(exercise.Options{Home: h, File: f, Run: func(ctx context.Context, o run.Options) (*evidence.Result, error) {
+		if o.Labels["team"] == "red" {
+			return nil, errors.New("the disk is full")
+		}
+		<-ctx.Done()
+		return nil, context.Cause(ctx)
+	}})
+	check(t, err)
+	if _, err := x.Begin(t.Context()); err == nil || !strings.Contains(err.Error(), "team red: the disk is full") {
+		t.Errorf("got %v", err)
+	}
+	check(t, x.Close(t.Context()))
+	record, err := exercise.Read(h, x.ID)
+	check(t, err)
+	if all, _ := keys.Of(h).List(); len(all) > 0 || record.Outcome != exercise.OutcomeNotBegun {
+		t.Errorf("it is %s, with %d keys", record.Outcome, len(all))
 	}
 }
 

@@ -47,7 +47,8 @@ teams:
 }
 
 func TestABadFileIsRefusedWithItsLineAndARemedy(t *testing.T) {
-	const good = "name: drill\nend: 2h\nscenario: own.yaml\nteams:\n  - name: red\n    players: [a]\n  - name: blue\n    players: [b]\n"
+	const teams = "teams:\n  - name: red\n    players: [a]\n  - name: blue\n    players: [b]\n"
+	const good = "name: drill\nend: 2h\nscenario: own.yaml\n" + teams
 	for _, c := range [][3]string{
 		{"name: drill", "version: 2", "drill.yaml:1: "},
 		{"name: drill", "name: ../x", "drill.yaml:1: \"../x\" cannot be a name"},
@@ -64,7 +65,7 @@ func TestABadFileIsRefusedWithItsLineAndARemedy(t *testing.T) {
 		{"own.yaml", "leaked-credential", "drill.yaml:3: read the scenario leaked-credential: no built-in"},
 		{"own.yaml", "bad.yaml", "bad.yaml:2: unknown key"},
 		{"scenario: own.yaml\n", "", "drill.yaml:4: team red has no scenario"},
-		{good[strings.Index(good, "teams:"):], "teams: []", "drill.yaml:4: there are no teams"},
+		{teams, "teams: []", "drill.yaml:4: there are no teams"},
 		{"- name: blue\n    players: [b]", "- blue", "drill.yaml:7: "},
 		{"blue", "red", "drill.yaml:7: there is a team red already"},
 		{"[b]", "[]", "drill.yaml:8: team blue has no players"},

@@ -112,7 +112,7 @@ func (w *walk) take(e *event.Event) {
 		flow := w.cited[e.MatchSeq]
 		flow.Phase, flow.Step, flow.Container = e.Phase, e.Step, e.Container
 	case e.Kind == event.KindTerminal && e.Op == event.OpInput:
-		keys := append(w.typing[e.Step], event.Decode(e.Text)...)
+		keys := slices.Concat(w.typing[e.Step], event.Decode(e.Text))
 		if text := strings.TrimRight(string(keys), "\r\n"); len(text) == len(keys) && !strings.HasSuffix(text, "\x03") && !strings.HasSuffix(text, "\x04") {
 			w.typing[e.Step] = keys[:min(len(keys), maxEntered)]
 		} else if delete(w.typing, e.Step); len(text) < len(keys) && text != "" {
