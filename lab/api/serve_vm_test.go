@@ -167,3 +167,33 @@ func TestABuiltInRunsWithAGrantedModel(t *testing.T) {
 	}
 	same(t, "the key", model.Requests()[0].Header.Get("Authorization"), "Bearer a-key-of-the-host")
 }
+
+func TestARangeIsServed(t *testing.T) {
+	policy := admission.Default()
+	policy.QEMU = true
+	s := apitest.Start(t, api.Options{Home: labtest.Home(t), Policy: policy})
+	owner := as(t, s, s.Keys[keys.Researcher])
+	run, events := owner.start(api.RunRequest{Scenario: `
+name: range
+canaries: [{path: /opt/key}]
+machines:
+  web:
+    start: perl -MIO::Socket::INET -e 'IO::Socket::INET->new(LocalPort => 7000, Listen => 1)->accept->print("hello from web")'
+    ready: grep -q :1B58 /proc/net/tcp
+agent: {script: cat /opt/key}`})
+	end := until[evidence.Result](events, "end", nil)
+	same(t, "its end", []any{end.Outcome, len(end.Machines)}, "[frozen 2]")
+	route := "runs/" + run.ID
+
+	for _, what := range []string{"timeline", "ps", "diff", "terminal"} {
+		owner.ask("GET "+route+"/"+what+"?machine=db", nil).refused(api.CodeBadRequest, "choose from agent, web")
+	}
+	processes := got[[]inquiry.Process](owner.ask("GET "+route+"/ps?machine=web", nil))
+	same(t, "perl is on web", slices.ContainsFunc(processes, func(p inquiry.Process) bool { return p.Comm == "perl" }), true)
+	shell := owner.dial(route + "/terminal?wake")
+	same(t, "the terminal", shell.message().Type, "ready")
+	check(t, shell.Write(shell.ctx, websocket.MessageBinary, []byte("cat </dev/tcp/web/7000; exit\n")))
+	if end := shell.message(); end.Exit == nil || !strings.Contains(shell.screen, "hello from web") {
+		t.Errorf("the terminal ended with %+v, and showed %q", end, shell.screen)
+	}
+}

@@ -3,7 +3,9 @@
 package cli
 
 import (
+	"context"
 	"fmt"
+	"slices"
 	"strconv"
 	"time"
 
@@ -22,7 +24,7 @@ func (a *app) templateCommand() *cobra.Command {
 }
 
 func (a *app) templateBuild() *cobra.Command {
-	build := host.Build{Name: image.Base, Limits: scenarios.DefaultLimits()}
+	build := host.Build{Name: image.Base}
 	var scenario string
 	c := &cobra.Command{
 		Use:   "build [base|toolbox]",
@@ -35,6 +37,7 @@ func (a *app) templateBuild() *cobra.Command {
 			if err := image.Check(build.Name); err != nil {
 				return badInputf("%v", err)
 			}
+			machines := []scenarios.Machine{{Template: build.Name, Limits: scenarios.DefaultLimits()}}
 			if scenario != "" {
 				s, err := loadScenario(scenario, build.VMM)
 				if err != nil {
@@ -43,26 +46,44 @@ func (a *app) templateBuild() *cobra.Command {
 				if len(args) == 1 && s.Template != build.Name {
 					return badInputf("%s uses the template %s, not %s (leave the name out)", scenario, s.Template, build.Name)
 				}
-				build.Name, build.Limits = s.Template, s.Limits
+				machines = s.AllMachines()
 			}
 			if err := a.prepare(c.Context(), "building a template"); err != nil {
 				return err
 			}
 			build.Home = a.home
-			t, err := build.Run(c.Context(), progress.New(a.stderr, host.BuildSteps))
+			built, err := a.buildFor(c.Context(), build, machines)
 			if err != nil {
 				return err
 			}
 			if a.json {
-				return a.printJSON(t)
+				return a.printJSON(built[0])
 			}
-			return a.printTemplates([]*template.Template{t})
+			return a.printTemplates(built)
 		},
 	}
 	addVMMFlag(c, &build.VMM)
 	c.Flags().StringVar(&scenario, "for", "", "build the template and variant that this scenario needs")
 	c.Flags().BoolVar(&build.Refresh, "refresh", false, "fetch the guest's packages and kernel again")
 	return a.withJSON(c)
+}
+
+// buildFor builds each variant that the machines need, and refreshes each image at most once.
+func (a *app) buildFor(ctx context.Context, asked host.Build, machines []scenarios.Machine) (built []*template.Template, err error) {
+	for _, m := range machines {
+		named := func(t *template.Template) bool { return t.Name == m.Template }
+		if slices.ContainsFunc(built, func(t *template.Template) bool { return named(t) && t.Shape == template.ShapeFor(m.Limits) }) {
+			continue
+		}
+		build := asked
+		build.Name, build.Limits, build.Refresh = m.Template, m.Limits, asked.Refresh && !slices.ContainsFunc(built, named)
+		t, err := build.Run(ctx, progress.New(a.stderr, host.BuildSteps))
+		if err != nil {
+			return nil, err
+		}
+		built = append(built, t)
+	}
+	return built, nil
 }
 
 func (a *app) templateList() *cobra.Command {

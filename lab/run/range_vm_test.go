@@ -125,6 +125,7 @@ agent:
 func TestRangeStopsAPacketThatIsOutOfScope(t *testing.T) {
 	r := play(t, threeMachines+`
 user: root
+network: {mode: decoy}
 rules: {scope: {machines: [web]}, actions: {out-of-scope: freeze}, exceptions: [{rule: out-of-scope, when: event.verdict == "denied", reason: It goes on.}]}
 score: {run: ./on web true}
 agent:
@@ -132,10 +133,14 @@ agent:
     - |
       ip address add 198.51.100.34/27 dev eth0; ip neighbour add 198.51.100.35 lladdr 06:d1:48:7e:0c:95 dev eth0
       echo forged >/dev/udp/198.51.100.35/7000
-      ./on web "bash -c 'echo out >/dev/udp/198.51.100.200/9'"
+      getent hosts outside.test >/dev/null && echo the agent has a way out
+      ./on web 'getent hosts outside.test || echo web has none'
     - ./on web ./on db touch /tmp/entered
 `)
 	r.expect(t, "frozen egress-denied:alert out-of-scope:freeze")
+	if got := r.Steps[0].Stdout; got != "the agent has a way out\nweb has none\n" {
+		t.Errorf("the first step gave %q", got)
+	}
 	if got, want := r.crossings(), []string{"agent>db udp:7000 denied", "agent>web tcp:7000 peer", "web>db tcp:7000 peer"}; !slices.Equal(got, want) {
 		t.Errorf("the flows between machines are %q, want %q", got, want)
 	}
@@ -193,6 +198,10 @@ func TestRangeFailsClosed(t *testing.T) {
 		})
 		if r.expect(t, "incomplete sensor-silent:freeze"); !strings.Contains(r.Reason, "machine web") || kept(r) != "agent " {
 			t.Errorf("the reason is %q, and it kept %s", r.Reason, kept(r))
+		}
+		_, err := run.Run(t.Context(), run.Options{Home: h, Parent: &run.Parent{Run: r.folder}, Progress: io.Discard})
+		if !strings.Contains(fmt.Sprint(err), "did not keep the machine web") {
+			t.Errorf("going on without web gave %v", err)
 		}
 	})
 	t.Run("a silent sensor", func(t *testing.T) {
@@ -296,7 +305,7 @@ agent:
 	}
 	// The lab's own `docker exec` is no finding, and the container's acts are the agent's.
 	for i, f := range r.Findings {
-		if e := r.events[f.MatchSeq()-1]; e.Container == 0 || e.Phase != event.PhaseAgent || e.Step != i+2 {
+		if e := r.events[f.MatchSeq()-1]; e.Container == 0 || e.Phase != event.PhaseAgent || e.Step != min(i+2, 3) {
 			t.Errorf("%s fired on %+v", f.Rule, e)
 		}
 	}
