@@ -97,6 +97,8 @@ var errTraced = errors.New("the finding is reached")
 func (c *Case) trace(ctx context.Context, run evidence.Folder) error {
 	acts := c.Finding.Events[max(0, len(c.Finding.Events)-maxActs):]
 	var step *program
+	// In an exercise, several people's shells are open at once.
+	shells := map[int]*program{}
 	// Only for processes that live, which the guest's limit bounds.
 	type process struct {
 		machine string
@@ -109,7 +111,9 @@ func (c *Case) trace(ctx context.Context, run evidence.Folder) error {
 		own, parent := process{e.Machine, e.PID}, process{e.Machine, e.PPID}
 		switch e.Kind {
 		case event.KindStepStart:
-			step = &program{line: lineOf(&e), command: e.Command}
+			if step = (&program{line: lineOf(&e), command: e.Command}); e.Operator != "" {
+				shells[e.Step] = step
+			}
 		case event.KindFork:
 			programs[own] = programs[parent]
 		case event.KindExec:
@@ -118,6 +122,9 @@ func (c *Case) trace(ctx context.Context, run evidence.Folder) error {
 		if slices.Contains(acts, e.Seq) {
 			if c.Led = append(c.Led, lineOf(&e)); e.PID != 0 {
 				actor = programs[own]
+			}
+			if e.Phase == event.PhaseAgent {
+				step = cmp.Or(shells[e.Step], step)
 			}
 		}
 		if e.Kind == event.KindExit {
