@@ -1,10 +1,17 @@
 package lab_test
 
 import (
+	"errors"
+	"fmt"
 	"math"
+	"os"
 	"slices"
+	"strconv"
 	"testing"
 	"time"
+
+	"golang.org/x/sync/errgroup"
+	"golang.org/x/sys/unix"
 
 	"amberlab/envd/wire"
 	"amberlab/lab/image"
@@ -38,15 +45,43 @@ int part(char **names, size_t count) {
 
 const (
 	buildSwaps   = 4
-	buildsInTurn = 25
+	buildsInTurn = 5
 )
+
+// pin keeps all of a guest's VMM on the first core that this process may use.
+func pin(b *testing.B, g *labtest.Guest) {
+	var allowed, one unix.CPUSet
+	labtest.Check(b, unix.SchedGetaffinity(0, &allowed))
+	for cpu := 0; one.Count() == 0; cpu++ {
+		if allowed.IsSet(cpu) {
+			one.Set(cpu)
+		}
+	}
+	threads, err := os.ReadDir(fmt.Sprintf("/proc/%d/task", g.Machine.PID()))
+	labtest.Check(b, err)
+	for _, thread := range threads {
+		id, err := strconv.Atoi(thread.Name())
+		labtest.Check(b, err)
+		if err := unix.SchedSetaffinity(id, &one); !errors.Is(err, unix.ESRCH) {
+			labtest.Check(b, err)
+		}
+	}
+}
+
+// processorTime is what a guest has cost the host so far, in all of its VMM's threads.
+func processorTime(g *labtest.Guest) (time.Duration, error) {
+	const scheduled = 2 // CPUCLOCK_SCHED, as in clock_getcpuclockid
+	var used unix.Timespec
+	err := unix.ClockGettime(int32(^g.Machine.PID()<<3|scheduled), &used)
+	return time.Duration(used.Nano()), err
+}
 
 // BenchmarkSensorOnABuild compares a build under the default sensor and the pack's
 // tripwires with one under no sensor, and with one under no sensor and strace -f.
 //
-// The host's speed drifts by more than the target in the seconds that detaching
-// takes. So two copies of one guest take turns, build by build, and only one
-// has its sensor. They swap parts, so that neither's luck counts.
+// A shared host's speed drifts by more than the target from one build to the next.
+// So two copies of one guest build at once on one core, where they drift together,
+// and only one has its sensor. They swap parts, so that neither's luck counts.
 func BenchmarkSensorOnABuild(b *testing.B) {
 	scenario, err := scenarios.Parse("build.yaml", []byte("name: build\nagent: {script: [make]}"))
 	labtest.Check(b, err)
@@ -60,15 +95,25 @@ func BenchmarkSensorOnABuild(b *testing.B) {
 		return g
 	}
 	watched, unwatched := start(), start()
-	build := func(g *labtest.Guest, under string) time.Duration {
-		began := time.Now()
-		g.Shell(b, under+"make -sB")
-		if g == watched {
-			labtest.Check(b, g.Envd.Sync(b.Context()))
+	build := func(g *labtest.Guest, under string) (time.Duration, error) {
+		before, early := processorTime(g)
+		result, err := g.Envd.Exec(labtest.Context(b), labtest.Bash(under+"make -sB"))
+		if err == nil && result.Exit != 0 {
+			err = fmt.Errorf("the build ended with status %d", result.Exit)
+		} else if err == nil && g == watched {
+			err = g.Envd.Sync(b.Context()) // its last events are part of the cost
 		}
-		return time.Since(began)
+		after, late := processorTime(g)
+		return after - before, errors.Join(early, err, late)
 	}
-	build(watched, "")
+	both := func() (with, without time.Duration) {
+		var builds errgroup.Group
+		builds.Go(func() (err error) { with, err = build(watched, ""); return err })
+		builds.Go(func() (err error) { without, err = build(unwatched, ""); return err })
+		labtest.Check(b, builds.Wait())
+		return with, without
+	}
+	both()
 	events := len(watched.Events())
 
 	var bare, sensed, traced samples
@@ -77,22 +122,18 @@ func BenchmarkSensorOnABuild(b *testing.B) {
 		watched, unwatched = unwatched, watched
 		labtest.Check(b, watched.Envd.Sense(b.Context(), wire.SenseDefault))
 		labtest.Check(b, unwatched.Envd.Sense(b.Context(), wire.SenseNothing))
-		for range 2 { // The emulator translates the patched kernel anew.
-			build(watched, "")
-			build(unwatched, "")
-		}
-		var without, with time.Duration
-		for turn := range buildsInTurn {
-			if turn%2 == 0 {
-				with, without = build(watched, ""), build(unwatched, "")
-			} else {
-				without, with = build(unwatched, ""), build(watched, "")
-			}
+		pin(b, watched)
+		pin(b, unwatched)
+		both() // The emulator translates the patched kernel anew.
+		for range buildsInTurn {
+			with, without := both()
 			bare, sensed, costs = append(bare, without), append(sensed, with), append(costs, with.Seconds()/without.Seconds())
 		}
-		took := build(unwatched, "strace -f -o /tmp/trace ")
-		traced, straceCosts = append(traced, took), append(straceCosts, took.Seconds()/without.Seconds())
+		took, err := build(unwatched, "strace -f -o /tmp/trace ")
+		labtest.Check(b, err)
+		traced, straceCosts = append(traced, took), append(straceCosts, took.Seconds()/bare[len(bare)-1].Seconds())
 	}
+	b.Logf("ratios, in order: %.3f", costs)
 	bare.report(b, "none")
 	sensed.report(b, "sensor")
 	traced.report(b, "strace")
