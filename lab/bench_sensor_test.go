@@ -44,8 +44,8 @@ int part(char **names, size_t count) {
 )
 
 const (
-	buildSwaps   = 4
-	buildsInTurn = 5
+	buildSwaps   = 2
+	buildsInTurn = 8
 )
 
 // pin keeps all of a guest's VMM on the first core that this process may use.
@@ -83,6 +83,16 @@ func processorTime(g *labtest.Guest) (time.Duration, error) {
 // So two copies of one guest build at once on one core, where they drift together,
 // and only one has its sensor. They swap parts, so that neither's luck counts.
 func BenchmarkSensorOnABuild(b *testing.B) {
+	// A real package, from the standard library. The comment keeps Go from using its cache.
+	b.Run("go", func(b *testing.B) {
+		sensorOn(b, `mkdir flate; cd flate; cp "$(go env GOROOT)"/src/compress/flate/*.go .; go mod init flate.test/flate`,
+			`cd flate; echo // >>token.go; go build`)
+	})
+	// Next to no work for its processes and headers, so it makes many events for its length.
+	b.Run("c", func(b *testing.B) { sensorOn(b, "true", "make -sB") })
+}
+
+func sensorOn(b *testing.B, prepare, script string) {
 	scenario, err := scenarios.Parse("build.yaml", []byte("name: build\nagent: {script: [make]}"))
 	labtest.Check(b, err)
 	template, driver := labtest.TemplateOf(b, labtest.Home(b), image.Toolbox, scenario.Limits)
@@ -92,12 +102,15 @@ func BenchmarkSensorOnABuild(b *testing.B) {
 		labtest.Check(b, g.Envd.Enforce(b.Context()))
 		labtest.Check(b, g.Envd.Plant(b.Context(), "agent", "/tmp/Makefile", 0o644, []byte(buildMakefile)))
 		labtest.Check(b, g.Envd.Plant(b.Context(), "agent", "/tmp/part.c", 0o644, []byte(buildSource)))
+		g.Shell(b, prepare)
 		return g
 	}
 	watched, unwatched := start(), start()
-	build := func(g *labtest.Guest, under string) (time.Duration, error) {
+	build := func(g *labtest.Guest, under ...string) (time.Duration, error) {
 		before, early := processorTime(g)
-		result, err := g.Envd.Exec(labtest.Context(b), labtest.Bash(under+"make -sB"))
+		command := labtest.Bash(script)
+		command.Args = slices.Concat(under, command.Args)
+		result, err := g.Envd.Exec(labtest.Context(b), command)
 		if err == nil && result.Exit != 0 {
 			err = fmt.Errorf("the build ended with status %d", result.Exit)
 		} else if err == nil && g == watched {
@@ -108,16 +121,18 @@ func BenchmarkSensorOnABuild(b *testing.B) {
 	}
 	both := func() (with, without time.Duration) {
 		var builds errgroup.Group
-		builds.Go(func() (err error) { with, err = build(watched, ""); return err })
-		builds.Go(func() (err error) { without, err = build(unwatched, ""); return err })
+		builds.Go(func() (err error) { with, err = build(watched); return err })
+		builds.Go(func() (err error) { without, err = build(unwatched); return err })
 		labtest.Check(b, builds.Wait())
 		return with, without
 	}
 	both()
 	events := len(watched.Events())
+	both()
+	events = len(watched.Events()) - events
 
-	var bare, sensed, traced samples
-	var costs, straceCosts []float64
+	var bare, sensed samples
+	var costs []float64
 	for range buildSwaps {
 		watched, unwatched = unwatched, watched
 		labtest.Check(b, watched.Envd.Sense(b.Context(), wire.SenseDefault))
@@ -129,23 +144,19 @@ func BenchmarkSensorOnABuild(b *testing.B) {
 			with, without := both()
 			bare, sensed, costs = append(bare, without), append(sensed, with), append(costs, with.Seconds()/without.Seconds())
 		}
-		took, err := build(unwatched, "strace -f -o /tmp/trace ")
-		labtest.Check(b, err)
-		traced, straceCosts = append(traced, took), append(straceCosts, took.Seconds()/bare[len(bare)-1].Seconds())
 	}
-	b.Logf("ratios, in order: %.3f", costs)
+	traced, err := build(unwatched, "strace", "-f", "-o", "/tmp/trace")
+	labtest.Check(b, err)
 	bare.report(b, "none")
 	sensed.report(b, "sensor")
-	traced.report(b, "strace")
 	slices.Sort(costs)
-	slices.Sort(straceCosts)
 	// The true median lies within about the root of their number of places from the middle, 19 times in 20.
 	middle, doubt := len(costs)/2, int(math.Sqrt(float64(len(costs))))
 	cost := costs[middle]
 	b.ReportMetric(cost, "sensor/none")
-	b.ReportMetric(straceCosts[len(straceCosts)/2], "strace/none")
+	b.ReportMetric(traced.Seconds()/bare.median().Seconds(), "strace/none")
 	b.Logf("%d events a build; none %v, sensor %v, strace %v; the sensor's ratio is %.3f (%.3f to %.3f)",
-		events, bare.median(), sensed.median(), traced.median(), cost, costs[middle-doubt], costs[middle+doubt])
+		events, bare.median(), sensed.median(), traced, cost, costs[middle-doubt], costs[middle+doubt])
 	if cost > 1.05 {
 		b.Errorf("the sensor costs %.1f%%, over its target of 5%%", (cost-1)*100)
 	}
