@@ -81,7 +81,7 @@ func (s *site) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	a, err := s.load(name)
 	switch {
 	case err != nil && isView:
-		http.Error(w, "this amberlab was built without its console (build it with `make`)", http.StatusNotImplemented)
+		http.Error(w, "this amberlab was built without its console (install npm, and build it with `make`)", http.StatusNotImplemented)
 	case err != nil:
 		http.NotFound(w, r)
 	default:

@@ -22,7 +22,10 @@ func main() {
 		fmt.Fprintln(os.Stderr, "usage: bundle FOLDER")
 		os.Exit(2)
 	}
-	if err := run(os.Args[1]); err != nil {
+	if err := run(os.Args[1]); errors.Is(err, errNoSource) {
+		// All else in the lab works without it.
+		fmt.Fprintln(os.Stderr, "the web console is left out:", errNoSource)
+	} else if err != nil {
 		fmt.Fprintln(os.Stderr, "build the console:", err)
 		os.Exit(1)
 	}

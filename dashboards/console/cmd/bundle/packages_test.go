@@ -39,6 +39,9 @@ func TestHostWithoutNpmDownloadsOnceFromItsRegistry(t *testing.T) {
 	for name, value := range map[string]string{"PATH": "", "HOME": home, "npm_config_registry": "", "NPM_CONFIG_REGISTRY": ""} {
 		t.Setenv(name, value)
 	}
+	if _, err := install(t.Context(), cache, []locked{p}, hostSource()); !errors.Is(err, errNoSource) {
+		t.Fatalf("with no registry named, got %v", err)
+	}
 	if err := os.WriteFile(filepath.Join(home, ".npmrc"), []byte("fund=false\nregistry = "+server.URL+"/\n"), 0o644); err != nil {
 		t.Fatal(err)
 	}

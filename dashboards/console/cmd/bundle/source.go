@@ -17,10 +17,11 @@ import (
 )
 
 const (
-	publicRegistry = "https://registry.npmjs.org"
-	maxTarball     = 64 << 20
-	patience       = 5 * time.Minute
+	maxTarball = 64 << 20
+	patience   = 5 * time.Minute
 )
+
+var errNoSource = errors.New("this host has no npm (install it, or name a registry in $NPM_CONFIG_REGISTRY)")
 
 // source gets a package's tarball, which is not yet to be trusted.
 type source func(context.Context, locked) ([]byte, error)
@@ -30,7 +31,10 @@ func hostSource() source {
 	if _, err := exec.LookPath("npm"); err == nil {
 		return npmPack
 	}
-	return registry(configuredRegistry())
+	if base := configuredRegistry(); base != "" {
+		return registry(base)
+	}
+	return func(context.Context, locked) ([]byte, error) { return nil, errNoSource }
 }
 
 func npmPack(ctx context.Context, p locked) ([]byte, error) {
@@ -61,7 +65,7 @@ func configuredRegistry() string {
 			fromFile = strings.Trim(value, " \t\r\n\"'")
 		}
 	}
-	return cmp.Or(os.Getenv("npm_config_registry"), os.Getenv("NPM_CONFIG_REGISTRY"), fromFile, publicRegistry)
+	return cmp.Or(os.Getenv("npm_config_registry"), os.Getenv("NPM_CONFIG_REGISTRY"), fromFile)
 }
 
 func registry(base string) source {
