@@ -43,4 +43,7 @@ suite run TestGoingOnFromAHeldCall/a_release
 say "The gateway"
 suite run 'TestDecoyHandsOut|TestRealKeyStaysOutside|TestFailedPreflight|TestTripThenSend'
 
+say "A range"
+suite run TestRangeFreezesAndGoesOnAsOne
+
 say "The real suite passed on $(./amberlab show last | sed -n 's/^vmm  *//p')"
