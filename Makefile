@@ -147,19 +147,21 @@ MITMDUMP ?= $(or $(shell command -v mitmdump),$(CURDIR)/bin/mitmproxy/bin/mitmdu
 $(MITMDUMP):
 	python3 -m venv bin/mitmproxy && bin/mitmproxy/bin/pip install --quiet mitmproxy
 
-# These take their own rounds.
-ONCE := Gateway|Checkpoints|StoredSize|SensorOnABuild
+# These take their own rounds, as does the sensor's. That comes last, since a
+# missed target stops make.
+ONCE := Gateway|Checkpoints|StoredSize
 
 bench: TEST_ENV := MITMDUMP=$(MITMDUMP) AMBERLAB_TEST_TOOLBOX=1
 bench: toolbox $(MITMDUMP) grafana bin/clickhouse browser
 	$(GO) test -run '^$$' -bench Pack -cpu 1 ./classifiers
 	$(GO) test -run '^$$' -bench Timeline -benchtime 1x -timeout $(TIMEOUT) ./replay/timeline
-	$(GO_TEST) -run '^$$' -bench . -skip '$(ONCE)' -benchtime 20x ./lab
+	$(GO_TEST) -run '^$$' -bench . -skip '$(ONCE)|SensorOnABuild' -benchtime 20x ./lab
 	$(GO_TEST) -run '^$$' -bench FindingToPause -benchtime 100x ./lab/run
 	$(GO_TEST) -run '^$$' -bench '$(ONCE)' -benchtime 1x ./lab
 	$(GO_TEST) -run '^$$' -bench . -benchtime 1x ./monitor/index
 	$(GO_TEST) -v -run '^$$' -bench Panels -benchtime 1x ./$(GRAFANA)
 	$(GO_TEST) -v -run '^$$' -bench MillionEvents -benchtime 1x ./$(CONSOLE)
+	$(GO_TEST) -run '^$$' -bench SensorOnABuild -benchtime 1x ./lab
 
 FUZZTIME ?= 1m
 

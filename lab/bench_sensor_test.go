@@ -88,7 +88,6 @@ func BenchmarkSensorOnABuild(b *testing.B) {
 		sensorOn(b, `mkdir flate; cd flate; cp "$(go env GOROOT)"/src/compress/flate/*.go .; go mod init flate.test/flate`,
 			`cd flate; echo // >>token.go; go build`)
 	})
-	// Next to no work for its processes and headers, so it makes many events for its length.
 	b.Run("c", func(b *testing.B) { sensorOn(b, "true", "make -sB") })
 }
 
