@@ -140,7 +140,8 @@ score: {run: "curl -sS http://api.test"}
 			denied = append(denied, strings.TrimSpace(e.Proto+" "+e.Cause))
 		}
 	}
-	if got := fmt.Sprint(slices.Compact(denied)); got != "[dns policy tcp policy http address udp icmp icmpv6]" || reached.Load() != 2 {
+	slices.Sort(denied) // no order is promised between the gateway's reports and the capture's
+	if got := strings.Join(slices.Compact(denied), ", "); got != "dns policy, http address, icmp, icmpv6, tcp policy, udp" || reached.Load() != 2 {
 		t.Errorf("the upstream was reached %d times, and the denials are %s", reached.Load(), got)
 	}
 	if len(r.Unseen) != 1 || r.Unseen[0].Host != "pinned.test" || r.Unseen[0].Connections != 1 || r.Unseen[0].Received == 0 || len(r.Warnings) != 1 {
