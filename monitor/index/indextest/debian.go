@@ -13,7 +13,6 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
-	"runtime"
 	"strings"
 	"syscall"
 	"testing"
@@ -56,9 +55,15 @@ const debianConfig = `<yandex>
   </users>
 </yandex>`
 
+// repository is the folder with go.mod above the package under test.
 func repository() string {
-	_, source, _, _ := runtime.Caller(0)
-	return filepath.Join(filepath.Dir(source), "../../..")
+	dir, _ := os.Getwd() // the caller reports what is missing there
+	for ; dir != filepath.Dir(dir); dir = filepath.Dir(dir) {
+		if _, err := os.Stat(filepath.Join(dir, "go.mod")); err == nil {
+			break
+		}
+	}
+	return dir
 }
 
 // StartDebian starts a server with an empty database, which is killed when the test ends.
