@@ -64,9 +64,19 @@ static __always_inline int met(enum mode mode, long result)
 	return mode == MODE_REPORT || (mode == MODE_DENY && result == -EPERM) || (mode == MODE_HOLD && result == -ERESTARTNOINTR);
 }
 
+// Most numbers mean nothing in either table, which is quicker to see than which table applies.
+static __always_inline int dull(struct pt_regs *regs)
+{
+	__u64 n = (__u32)regs->orig_ax;
+	barrier_var(n);
+	return n < CALLS_PER_ABI && !(roles[n] | roles[n + CALLS_PER_ABI] | call_wires[n].mode | call_wires[n + CALLS_PER_ABI].mode | every_call);
+}
+
 SEC("tp_btf/sys_exit")
 int BPF_PROG(on_return, struct pt_regs *regs, long result)
 {
+	if (dull(regs))
+		return 0;
 	__u32 call = bounded_call(regs);
 	enum role role = roles[call];
 	struct wire wire = call_wires[call];

@@ -118,6 +118,10 @@ static __always_inline int deny_real_time(__u32 policy, void *priority_at)
 SEC("lsm/capable")
 int BPF_PROG(guard_capability, void *cred, void *namespace, int capability)
 {
+	const __u64 guarded = 1ULL << CAP_SYS_MODULE | 1ULL << CAP_SYS_BOOT | 1ULL << CAP_DAC_READ_SEARCH |
+			      1ULL << CAP_SYS_NICE | 1ULL << CAP_PERFMON | 1ULL << CAP_SYS_ADMIN;
+	if (!(guarded >> (capability & 63) & 1))
+		return 0;
 	struct pt_regs *regs = registers();
 	enum role role = roles[bounded_call(regs)];
 	__u32 policy = 0;

@@ -16,7 +16,7 @@ import (
 // spaced by what they cost. Held calls and Sync wait for none of this.
 const (
 	shortestWait = 20 * time.Millisecond
-	longestWait  = 200 * time.Millisecond
+	longestWait  = 500 * time.Millisecond
 	// restPerWork keeps the reader to about a hundredth of a CPU.
 	restPerWork = 100
 )

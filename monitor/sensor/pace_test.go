@@ -12,7 +12,7 @@ func TestBatchesAreSpacedByTheirCost(t *testing.T) {
 		"dear":                 {ms, 0, 100 * ms},
 		"dear_and_half_waited": {ms, 50 * ms, 50 * ms},
 		"dear_but_long_ago":    {5 * ms, time.Second, 20 * ms},
-		"however_dear":         {time.Minute, 0, 200 * ms},
+		"however_dear":         {time.Minute, 0, 500 * ms},
 	} {
 		if got := waitFor(c.cost, c.since); got != c.want {
 			t.Errorf("%s: waits %v, want %v", name, got, c.want)
