@@ -61,6 +61,13 @@ type Ballooned interface {
 	Balloon(ctx context.Context) (int64, error)
 }
 
+// Paged is a Machine that can record which of its snapshot's memory it needs.
+type Paged interface {
+	// KeepWorkingSet ends any such recording, and stores it as Snapshot.WorkingSet.
+	// Call it before a workload runs, so that none has a say in another's start.
+	KeepWorkingSet() error
+}
+
 // Spec describes a machine.
 type Spec struct {
 	// Dir is a folder for the machine to make and own.
@@ -89,6 +96,9 @@ type Control struct {
 // Disk its writable disk, and State the rest in the VMM's own format.
 type Snapshot struct {
 	Memory, State, Disk string
+	// WorkingSet, unless empty, is where a Paged machine finds or leaves the list
+	// of pages to fetch ahead. It is a hint, and no part of the machine.
+	WorkingSet string
 }
 
 // Saved is a snapshot that is still its machine's: Disk holds what it

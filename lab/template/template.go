@@ -91,7 +91,7 @@ func (t *Template) RootDisk() string { return t.path(rootFile) }
 
 // Snapshot returns the saved machine.
 func (t *Template) Snapshot() vmm.Snapshot {
-	return vmm.Snapshot{Memory: t.path(memoryFile), State: t.path(stateFile), Disk: t.path(diskFile)}
+	return vmm.Snapshot{Memory: t.path(memoryFile), State: t.path(stateFile), Disk: t.path(diskFile), WorkingSet: t.path("working-set.json")}
 }
 
 // Machine describes a run of the template for its evidence.

@@ -13,6 +13,7 @@ import (
 
 	"amberlab/vmm"
 	"amberlab/vmm/jail"
+	"amberlab/vmm/pager"
 )
 
 const (
@@ -29,12 +30,16 @@ type machine struct {
 	log, metrics *pipe
 	totals       totals
 	diskSize     int64
+	// pager is nil for a machine that maps its memory from a file.
+	pager      *pager.Pager
+	workingSet string
 	// runningSince is nil while the vCPUs are stopped.
 	runningSince atomic.Pointer[time.Time]
 }
 
 var (
 	_ vmm.Metered   = (*machine)(nil)
+	_ vmm.Paged     = (*machine)(nil)
 	_ vmm.Ballooned = (*machine)(nil)
 )
 
@@ -82,7 +87,7 @@ func (m *machine) Err() error {
 }
 
 func (m *machine) Close() error {
-	return errors.Join(m.jail.Close(), m.log.close(), m.metrics.close())
+	return errors.Join(m.jail.Close(), m.closePager(), m.log.close(), m.metrics.close())
 }
 
 // explain returns the end of the context or of the VMM in place of err, if that

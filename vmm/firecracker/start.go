@@ -12,10 +12,14 @@ import (
 
 	"amberlab/vmm"
 	"amberlab/vmm/jail"
+	"amberlab/vmm/stopwatch"
 )
 
 // jailID need not be unique, since each jailer is given a base folder of its own.
 const jailID = "vm"
+
+// chroot is where the jailer makes that, under its base folder.
+const chroot = Program + "/" + jailID + "/root"
 
 // The machine's files in its chroot. A snapshot holds the names of the disks
 // and of the vsock socket, so those must never change.
@@ -53,15 +57,17 @@ func (d *Driver) Restore(ctx context.Context, spec vmm.Spec, from vmm.Snapshot) 
 	if from.Memory == "" || from.State == "" {
 		return nil, errors.New("restore: the snapshot names no memory or state")
 	}
+	paged, err := wantsPager()
+	if err != nil {
+		return nil, err
+	}
 	shared := map[string]string{memoryFile: from.Memory, stateFile: from.State, rootFile: spec.RootDisk}
-	return d.start(ctx, spec, shared, from.Disk, func(m *machine) error {
-		// The guest's clock is left behind, for envd to set: clock_realtime ends
-		// the process on hosts whose own clock does not suit it.
-		err := m.api.put(ctx, "/snapshot/load", map[string]any{
-			"snapshot_path": stateFile,
-			"mem_backend":   map[string]string{"backend_type": "File", "backend_path": memoryFile},
-			"resume_vm":     false,
-		})
+	return d.start(ctx, spec, shared, from.Disk, func(m *machine) (err error) {
+		if paged {
+			err = m.loadPaged(ctx, from)
+		} else {
+			err = m.load(ctx, "File", memoryFile)
+		}
 		if err != nil {
 			return err
 		}
@@ -78,16 +84,20 @@ func (d *Driver) start(ctx context.Context, spec vmm.Spec, shared map[string]str
 		return nil, err
 	}
 	cell, err := jail.New(jail.Config{
-		Dir: spec.Dir, Root: filepath.Join(Program, jailID, "root"),
+		Dir: spec.Dir, Root: chroot,
 		Network: spec.Network, Limits: jail.LimitsFor(spec.CPUs, spec.Memory),
 	})
 	if err != nil {
 		return nil, fmt.Errorf("start firecracker: %w", err)
 	}
+	stopwatch.Lap(ctx, "make the jail")
 	m := newMachine(spec, cell)
 	err = inOrder(
 		func() error { return m.launch(d.binaries, shared, disk) },
-		func() error { return m.explain(ctx, m.awaitAPI(ctx)) },
+		func() error {
+			defer stopwatch.Lap(ctx, "start the VMM")
+			return m.explain(ctx, m.awaitAPI(ctx))
+		},
 		func() error { return m.explain(ctx, fill(m)) },
 		cell.Check,
 	)
