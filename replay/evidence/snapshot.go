@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"sync"
 
 	"amberlab/vmm"
 	"amberlab/vmm/chunks"
@@ -45,8 +46,16 @@ func (f Folder) SaveSnapshot(saved *vmm.Saved, template vmm.Snapshot, machine Ma
 	}
 	s := Snapshot{Format: Format, Machine: machine, Delivered: delivered, Parts: map[string]chunks.Index{}}
 	files := [3]*os.File{saved.Memory, saved.State, saved.Disk}
+	// One part waits for the disk while another has the processor.
+	var indexes [3]chunks.Index
+	var errs [3]error
+	var packers sync.WaitGroup
 	for i, p := range parts(template) {
-		index, err := p.pack(f.Path(SnapshotDir, p.name+packSuffix), files[i])
+		packers.Go(func() { indexes[i], errs[i] = p.pack(f.Path(SnapshotDir, p.name+packSuffix), files[i]) })
+	}
+	packers.Wait()
+	for i, p := range parts(template) {
+		index, err := indexes[i], errs[i]
 		if err != nil {
 			// Half a snapshot is of no use, and the seal may need its room.
 			return errors.Join(fmt.Errorf("store the machine's %s: %w", p.name, err), os.RemoveAll(f.Path(SnapshotDir)))

@@ -14,6 +14,7 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"slices"
 
 	"github.com/klauspost/compress/zstd"
 
@@ -53,43 +54,65 @@ func Pack(pack io.Writer, file, base *os.File) (Index, error) {
 	if err != nil {
 		return Index{}, err
 	}
-	p := packer{out: pack, encoder: encoder, index: Index{Size: info.Size(), Chunks: []Chunk{}}}
-	err = changes(file, base, info.Size(), func(number int64, page, _ []byte) error { return p.add(number, page) })
-	if err == nil {
-		err = p.flush()
+	// One chunk is compressed and written while the next is being found.
+	found, free, written := make(chan gathered, 2), make(chan []byte, 8), make(chan error, 1)
+	index := Index{Size: info.Size(), Chunks: []Chunk{}}
+	go func() {
+		var packed []byte
+		var err error
+		for g := range found {
+			packed = encoder.EncodeAll(g.raw, packed[:0])
+			index.Chunks = append(index.Chunks, Chunk{Pages: g.runs, Packed: int64(len(packed)), SHA256: hash(g.raw)})
+			if _, err = pack.Write(packed); err != nil {
+				break
+			}
+			free <- g.raw[:0]
+		}
+		written <- err
+	}()
+	var next gathered
+	flush := func() error {
+		select {
+		case found <- next:
+		case err := <-written:
+			written <- nil
+			return err
+		}
+		select {
+		case raw := <-free:
+			next = gathered{raw: raw}
+		default:
+			next = gathered{}
+		}
+		return nil
 	}
-	return p.index, err
+	err = changes(file, base, info.Size(), func(number int64, page, _ []byte) error {
+		if next.add(number, page); len(next.raw) < chunkBytes {
+			return nil
+		}
+		return flush()
+	})
+	if err == nil && len(next.raw) > 0 {
+		err = flush()
+	}
+	close(found)
+	err = errors.Join(err, <-written)
+	return index, err
 }
 
-type packer struct {
-	out         io.Writer
-	encoder     *zstd.Encoder
-	index       Index
-	runs        [][2]int64
-	raw, packed []byte
+// gathered is a chunk before compression.
+type gathered struct {
+	runs [][2]int64
+	raw  []byte
 }
 
-func (p *packer) add(number int64, page []byte) error {
-	if last := len(p.runs) - 1; last >= 0 && p.runs[last][0]+p.runs[last][1] == number {
-		p.runs[last][1]++
+func (g *gathered) add(number int64, page []byte) {
+	if last := len(g.runs) - 1; last >= 0 && g.runs[last][0]+g.runs[last][1] == number {
+		g.runs[last][1]++
 	} else {
-		p.runs = append(p.runs, [2]int64{number, 1})
+		g.runs = append(g.runs, [2]int64{number, 1})
 	}
-	if p.raw = append(p.raw, page...); len(p.raw) < chunkBytes {
-		return nil
-	}
-	return p.flush()
-}
-
-func (p *packer) flush() error {
-	if len(p.raw) == 0 {
-		return nil
-	}
-	p.packed = p.encoder.EncodeAll(p.raw, p.packed[:0])
-	p.index.Chunks = append(p.index.Chunks, Chunk{Pages: p.runs, Packed: int64(len(p.packed)), SHA256: hash(p.raw)})
-	p.runs, p.raw = nil, p.raw[:0]
-	_, err := p.out.Write(p.packed)
-	return err
+	g.raw = append(slices.Grow(g.raw, chunkBytes-len(g.raw)), page...)
 }
 
 // Apply turns file, which must be a copy of the base, into the packed file.

@@ -6,6 +6,8 @@ import (
 	"fmt"
 	"os"
 
+	"golang.org/x/sys/unix"
+
 	"amberlab/vmm"
 )
 
@@ -68,6 +70,8 @@ func (m *machine) migrate(ctx context.Context, saved *vmm.Saved) error {
 		return err
 	}
 	defer stream.Close()
+	// With room to run ahead, QEMU need not take turns with us. It works without.
+	_ = unix.SetsockoptInt(int(theirs.Fd()), unix.SOL_SOCKET, unix.SO_SNDBUFFORCE, 4<<20)
 	defer context.AfterFunc(ctx, func() { _ = stream.Close() })()
 	err = errors.Join(
 		m.monitor.run(ctx, "getfd", map[string]any{"fdname": "save"}, nil, theirs),
