@@ -5,16 +5,13 @@ import (
 	"context"
 	"encoding/binary"
 	"os"
-	"path/filepath"
 	"slices"
 	"strconv"
 	"testing"
 	"time"
 
-	"amberlab/lab/image"
 	"amberlab/lab/labtest"
 	"amberlab/monitor/event"
-	"amberlab/replay/restore"
 	"amberlab/scenarios"
 )
 
@@ -29,37 +26,6 @@ func (s samples) report(b *testing.B, name string) {
 	b.ReportMetric(0, "ns/op")
 	b.ReportMetric(s.median().Seconds()*1000, name+"-p50-ms")
 	b.ReportMetric(slices.Max(s).Seconds()*1000, name+"-max-ms")
-}
-
-// BenchmarkRestoreAgainstBoot times both from nothing to the end of a first
-// command: namespace, jail, VMM, fresh identity and the sensor's probe included.
-func BenchmarkRestoreAgainstBoot(b *testing.B) {
-	lab := labtest.NewLab(b, scenarios.DefaultLimits())
-	blank := filepath.Join(labtest.Dir(b), "blank")
-	labtest.Check(b, image.MakeScratchDisk(b.Context(), blank, lab.Limits.Disk, ""))
-	toFirstCommand := func(start func(restore.Place) (*restore.Guest, error)) time.Duration {
-		began := time.Now()
-		g := labtest.Launch(b, start)
-		lab.Ready(b, g)
-		g.Shell(b, "true")
-		took := time.Since(began)
-		labtest.Check(b, g.Close())
-		return took
-	}
-	var boots, restores samples
-	for b.Loop() {
-		boots = append(boots, toFirstCommand(func(at restore.Place) (*restore.Guest, error) { return lab.Base.Boot(b.Context(), at, blank) }))
-		restores = append(restores, toFirstCommand(func(at restore.Place) (*restore.Guest, error) {
-			return lab.Base.Restore(b.Context(), at, lab.Template)
-		}))
-	}
-	boots.report(b, "boot")
-	restores.report(b, "restore")
-	ratio := restores.median().Seconds() / boots.median().Seconds()
-	b.ReportMetric(ratio, "restore/boot")
-	if ratio > 0.2 {
-		b.Errorf("a restore takes %.2f of a boot, and the target is one fifth", ratio)
-	}
 }
 
 // sibling spins, and leaves in a shared page the last time at which it ran.

@@ -15,6 +15,7 @@ import (
 	"amberlab/lab/template"
 	"amberlab/monitor/event"
 	"amberlab/scenarios"
+	"amberlab/vmm/stopwatch"
 )
 
 // Check says whether a scenario can run on the named VMM, as far as that can
@@ -83,6 +84,7 @@ func (s *supervisor) admit(ctx context.Context) (err error) {
 		return err
 	}
 	driver, err := drivers.Open(o.Home, o.VMM)
+	stopwatch.Lap(ctx, "find the VMM")
 	for _, m := range s.machines {
 		if m.driver = driver; err == nil {
 			err = m.findTemplate(ctx)

@@ -11,6 +11,7 @@ import (
 	"amberlab/monitor/event"
 	"amberlab/replay/evidence"
 	"amberlab/vmm"
+	"amberlab/vmm/stopwatch"
 )
 
 const saveDeadline = 15 * time.Minute
@@ -25,6 +26,7 @@ func (s *supervisor) end(interrupt context.Context) (*evidence.Result, error) {
 		for _, stop := range stops {
 			shutErr = errors.Join(shutErr, stop.shut)
 		}
+		stopwatch.Lap(ctx, "stop the guest")
 		keepErr = s.settle(ctx, stops)
 	}
 	if s.links != nil {
@@ -132,17 +134,20 @@ func (m *machine) noteUnheard(err error) {
 func (m *machine) keep(ctx context.Context, unasked bool) error {
 	ctx, cancel := context.WithTimeout(ctx, saveDeadline)
 	defer cancel()
+	stopwatch.Lap(ctx, "close the sensors")
 	saved, err := m.guest.Machine.Save(ctx)
 	if err != nil {
 		return err
 	}
 	defer saved.Close()
+	stopwatch.Lap(ctx, "the VMM's snapshot")
 	if m.misbehaved() {
 		return errAnomaly
 	}
 	if err := m.store.SaveSnapshot(saved, m.template.Snapshot(), m.template.Machine(), m.guest.Envd.Delivered()); err != nil {
 		return err
 	}
+	stopwatch.Lap(ctx, "store the snapshot")
 	m.pauser.kept = true
 	if unasked {
 		m.noteUnheard(m.hearLastWords(ctx, saved.Memory))

@@ -19,6 +19,7 @@ import (
 	"amberlab/monitor/event"
 	"amberlab/replay/evidence"
 	"amberlab/scenarios"
+	"amberlab/vmm/stopwatch"
 )
 
 // Options describe a run.
@@ -91,6 +92,7 @@ func (s *supervisor) run(ctx context.Context) (_ *evidence.Result, err error) {
 }
 
 func (s *supervisor) supervise(ctx context.Context) (*evidence.Result, error) {
+	stopwatch.Lap(ctx, "prepare the home")
 	if err := s.admit(ctx); err != nil {
 		return nil, err
 	}
@@ -106,6 +108,7 @@ func (s *supervisor) supervise(ctx context.Context) (*evidence.Result, error) {
 	if err := s.openRecord(); err != nil {
 		return nil, errors.Join(err, os.RemoveAll(string(s.folder)))
 	}
+	stopwatch.Lap(ctx, "open the record")
 	s.serveDesk()
 	if err := s.start(); err != nil {
 		s.stop(err)

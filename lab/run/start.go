@@ -22,6 +22,7 @@ import (
 	"amberlab/replay/restore"
 	"amberlab/vmm"
 	"amberlab/vmm/network"
+	"amberlab/vmm/stopwatch"
 )
 
 // Workspace is where an agent's commands start.
@@ -151,12 +152,14 @@ func (s *supervisor) start() error {
 	if err := s.each(func(m *machine) error { return m.startNetwork(authority) }); err != nil {
 		return err
 	}
+	stopwatch.Lap(s.running, "network, capture and gateway")
 	if s.lineage != nil {
 		return s.takeOver()
 	}
 	if err := s.restoreAll(s.running, func(m *machine) vmm.Snapshot { return m.template.Snapshot() }); err != nil {
 		return err
 	}
+	stopwatch.Lap(s.running, "reach envd")
 	return s.each((*machine).prepare)
 }
 
@@ -199,6 +202,7 @@ func (m *machine) prepare() error {
 	if err := m.furnish(ctx); err != nil {
 		return err
 	}
+	stopwatch.Lap(ctx, "files and tripwires")
 	m.watch(0)
 	// No guard is taken on trust: the sensor must see, and the isolation must hold.
 	if err := m.guest.Envd.Probe(ctx); err != nil {
@@ -208,7 +212,15 @@ func (m *machine) prepare() error {
 	if err := m.guest.Envd.Thaw(ctx); err != nil {
 		return err
 	}
-	return m.prove(ctx)
+	stopwatch.Lap(ctx, "probe the sensor")
+	if err := m.prove(ctx); err != nil {
+		return err
+	}
+	stopwatch.Lap(ctx, "preflight")
+	if paged, ok := m.guest.Machine.(vmm.Paged); ok {
+		_ = paged.KeepWorkingSet() // the next start records it again
+	}
+	return nil
 }
 
 // furnish gives the machine its identity, and the scenario's files and canaries.
@@ -217,6 +229,7 @@ func (m *machine) furnish(ctx context.Context) error {
 	if err := envd.PrepareAs(ctx, spec.Name, spec.Limits.Memory, spec.Limits.Processes); err != nil {
 		return err
 	}
+	stopwatch.Lap(ctx, "identity and clock")
 	if err := envd.Plant(ctx, spec.User, Workspace, fs.ModeDir, nil); err != nil {
 		return err
 	}

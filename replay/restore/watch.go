@@ -9,6 +9,7 @@ import (
 	"amberlab/monitor/event"
 	"amberlab/monitor/vmmwatch"
 	"amberlab/vmm"
+	"amberlab/vmm/stopwatch"
 )
 
 // WatchedDriver calls Watch on each restored machine, before its vCPUs first run.
@@ -24,6 +25,7 @@ func (d WatchedDriver) Restore(ctx context.Context, spec vmm.Spec, from vmm.Snap
 	if err != nil {
 		return nil, err
 	}
+	stopwatch.Lap(ctx, "load the snapshot")
 	var habits vmm.Habits
 	if habitual, ok := d.Driver.(vmm.Habitual); ok {
 		habits = habitual.Habits()
@@ -31,6 +33,7 @@ func (d WatchedDriver) Restore(ctx context.Context, spec vmm.Spec, from vmm.Snap
 	if err := d.Watch(machine.PID(), vmmwatch.Expected(habits)); err != nil {
 		return nil, errors.Join(err, machine.Close())
 	}
+	stopwatch.Lap(ctx, "watch the VMM")
 	return machine, nil
 }
 

@@ -29,6 +29,10 @@ const (
 // ramBlock is the guest RAM's name in QEMU, and in its migration stream.
 const ramBlock = "ram"
 
+// RestoreArgs returns the command line of a restore, so that a benchmark can start
+// the same machine without this driver.
+func (d *Driver) RestoreArgs(spec vmm.Spec) []string { return d.args(spec, true) }
+
 func (d *Driver) args(spec vmm.Spec, restore bool) []string {
 	accel, cpu, kernelArgs := "kvm", "host", "console=ttyS0 pci=off reboot=t"
 	if d.identity.Accelerator == vmm.AccelEmulated {

@@ -15,6 +15,7 @@ import (
 
 	"amberlab/vmm"
 	"amberlab/vmm/jail"
+	"amberlab/vmm/stopwatch"
 )
 
 // controlSocket lies beside the jail's root, where QEMU cannot replace it.
@@ -61,6 +62,7 @@ func (d *Driver) start(ctx context.Context, spec vmm.Spec, from vmm.Snapshot) (*
 	if err != nil {
 		return nil, fmt.Errorf("start qemu: %w", err)
 	}
+	stopwatch.Lap(ctx, "make the jail")
 	m := &machine{spec: spec, jail: cell}
 	if err := m.launch(ctx, d, from); err != nil {
 		return nil, errors.Join(fmt.Errorf("start qemu: %w", err), m.Close())
@@ -78,6 +80,7 @@ func (m *machine) launch(ctx context.Context, d *Driver, from vmm.Snapshot) (err
 		return err
 	}
 
+	stopwatch.Lap(ctx, "stage its files")
 	restore := from.State != ""
 	command := jail.Command{Args: d.args(m.spec, restore), Env: []string{"QEMU_MODULE_DIR=."}, Stdout: m.spec.Console, Lend: map[string]*os.File{}}
 	defer func() {
@@ -117,6 +120,7 @@ func (m *machine) launch(ctx context.Context, d *Driver, from vmm.Snapshot) (err
 	if err != nil {
 		return err
 	}
+	stopwatch.Lap(ctx, "start the VMM")
 	if err := m.awaitLoaded(ctx); err != nil {
 		return m.Explain(err)
 	}

@@ -30,19 +30,24 @@ type Driver struct {
 
 // Find returns a driver for the QEMU on PATH, and keeps a copy of it in store.
 func Find(store vmm.Store) (*Driver, error) {
-	files, err := locate()
+	program, err := LookPath()
 	if err != nil {
 		return nil, err
 	}
-	hash, err := store.Keep(files)
-	if err != nil {
+	if program, err = filepath.EvalSymlinks(program); err != nil {
 		return nil, err
+	}
+	f, ok := recall(store, program)
+	if !ok {
+		if f, err = learn(store, program); err != nil {
+			return nil, err
+		}
 	}
 	accelerator := vmm.AccelEmulated
 	if vmm.CheckKVM() == nil {
 		accelerator = vmm.AccelKVM
 	}
-	return open(store, hash, accelerator)
+	return open(store, f.Hash, f.Version, accelerator)
 }
 
 // Kept returns a driver for the copy of QEMU that made a snapshot.
@@ -54,15 +59,15 @@ func Kept(store vmm.Store, saved vmm.Identity) (*Driver, error) {
 	if saved.Accelerator == vmm.AccelKVM && vmm.CheckKVM() == nil {
 		accelerator = vmm.AccelKVM
 	}
-	return open(store, saved.SHA256, accelerator)
-}
-
-func open(store vmm.Store, hash, accelerator string) (*Driver, error) {
-	files, err := store.Files(hash)
+	version, err := keptVersion(store, saved.SHA256)
 	if err != nil {
 		return nil, err
 	}
-	version, err := Version(files[Program])
+	return open(store, saved.SHA256, version, accelerator)
+}
+
+func open(store vmm.Store, hash, version, accelerator string) (*Driver, error) {
+	files, err := store.Files(hash)
 	if err != nil {
 		return nil, err
 	}
@@ -92,16 +97,9 @@ func Version(path string) (string, error) {
 	return string(match[1]), nil
 }
 
-// locate finds QEMU and what it loads from its own packages, which must be of
+// locate finds what QEMU loads from its own packages, which must be of
 // the same build. Its shared libraries stay the host's.
-func locate() (map[string]string, error) {
-	path, err := LookPath()
-	if err != nil {
-		return nil, err
-	}
-	if path, err = filepath.EvalSymlinks(path); err != nil {
-		return nil, err
-	}
+func locate(path string) (map[string]string, error) {
 	files := map[string]string{Program: path}
 	prefix := filepath.Dir(filepath.Dir(path))
 	// Some distributions build the emulator as a module.
