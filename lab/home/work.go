@@ -18,6 +18,8 @@ import (
 type Work struct {
 	Dir  string
 	lock *os.File
+	// reserve is the path of its reserve, if it has one.
+	reserve string
 }
 
 // NewWork makes the work folder of the given name.
@@ -116,13 +118,21 @@ func (h Home) Reclaim(ctx context.Context, finish func(name string) error) error
 	errs := []error{err, all.Close()}
 	for _, orphan := range orphans {
 		// The machine's files go first, in case the disk is full of them.
-		if err := errors.Join(orphan.reclaimMachines(), finish(filepath.Base(orphan.Dir))); err != nil {
+		if err := errors.Join(orphan.reclaimMachines(), orphan.finish(ctx, finish)); err != nil {
 			errs = append(errs, fmt.Errorf("reclaim %s: %w", orphan.Dir, err), orphan.Abandon())
 		} else {
 			errs = append(errs, orphan.Close())
 		}
 	}
 	return errors.Join(errs...)
+}
+
+// finish may draw on the dead job's reserve, but does not keep a command waiting long for it.
+func (w *Work) finish(ctx context.Context, finish func(name string) error) error {
+	ctx, cancel := context.WithTimeoutCause(ctx, time.Minute, ErrLocked)
+	defer cancel()
+	w.findReserve()
+	return w.WithRoom(ctx, 0, func() error { return finish(filepath.Base(w.Dir)) })
 }
 
 // ErrLocked says that another process holds a lock.

@@ -77,7 +77,7 @@ func (s *supervisor) admit(ctx context.Context) (err error) {
 		shape := template.ShapeFor(m.spec.Limits)
 		space += shape.Space() + s.checkpointSpace(shape) + s.plan.CaptureSize()
 	}
-	if err := o.Home.Need(space, "a run that may fill its disk and be frozen"); err != nil {
+	if err := s.need(space, "a run that may fill its disk and be frozen"); err != nil {
 		return err
 	}
 	if err := refuseFallBack(o); err != nil {

@@ -143,7 +143,7 @@ func (s *supervisor) admitChild() (err error) {
 	if err != nil {
 		return err
 	}
-	return s.Home.Need(space, "a copy that may fill its disk and be frozen")
+	return s.need(space, "a copy that may fill its disk and be frozen")
 }
 
 // storedScenario returns a run's scenario, with the very rules that judged it.

@@ -21,6 +21,7 @@ const saveDeadline = 15 * time.Minute
 func (s *supervisor) end(interrupt context.Context) (*evidence.Result, error) {
 	ctx, why := context.WithoutCancel(s.running), context.Cause(s.running)
 	var shutErr, keepErr error
+	s.weighDisk()
 	if s.stopped != nil {
 		stops := <-s.stopped
 		for _, stop := range stops {
@@ -49,9 +50,9 @@ func (s *supervisor) end(interrupt context.Context) (*evidence.Result, error) {
 	} else if outcome, _ := s.outcome(why, keepErr); outcome != event.OutcomeCompleted && outcome != event.OutcomeIncomplete {
 		s.score = nil
 	}
-	_ = os.Remove(s.reserve()) // sealing says so if it still lacks room
 
 	r := s.recorder
+	r.noteUnstored()
 	outcome, reason := s.outcome(why, keepErr)
 	for _, tally := range r.engine.Tallies() {
 		r.record(tally)
@@ -60,7 +61,7 @@ func (s *supervisor) end(interrupt context.Context) (*evidence.Result, error) {
 	if err := r.journal.Close(); err != nil {
 		return nil, fmt.Errorf("close the journal of run %s: %w", r.result.ID, err)
 	}
-	return r.result, s.folder.SealAs(s.key, r.result, r.journal.Position())
+	return r.result, s.withRoom(ctx, 0, func() error { return s.folder.SealAs(s.key, r.result, r.journal.Position()) })
 }
 
 func (s *supervisor) allKept() bool {
@@ -98,10 +99,18 @@ func (s *supervisor) settle(ctx context.Context, stops []stopped) error {
 	for _, m := range s.machines {
 		m.closeSensors()
 	}
-	frozen := notePauses()
+	if !notePauses() {
+		return s.keepAll(ctx, stops, false)
+	}
+	return s.withRoom(ctx, s.freezeRoom(), func() error { return s.keepAll(ctx, stops, true) })
+}
+
+// keepAll stores the VMMs' counters, and the machines too if they are frozen. A
+// second call does what the first could not.
+func (s *supervisor) keepAll(ctx context.Context, stops []stopped, frozen bool) error {
 	err := s.each(func(m *machine) error {
 		switch stop := stops[m.index]; {
-		case m.guest == nil:
+		case m.guest == nil || m.pauser.kept:
 			return nil
 		case m.misbehaved():
 			return errAnomaly
@@ -114,7 +123,7 @@ func (s *supervisor) settle(ctx context.Context, stops []stopped) error {
 		return m.keep(ctx, stops[m.index].unasked)
 	})
 	// The last events of one machine may have held a call that a child must know of.
-	for _, m := range guests {
+	for _, m := range s.machines {
 		if !m.pauser.kept {
 			continue
 		}
@@ -234,6 +243,8 @@ func (s *supervisor) outcome(why, keepErr error) (event.Outcome, string) {
 		return event.OutcomeTimeout, why.Error()
 	case !errors.Is(why, errFinished):
 		return event.OutcomeError, explain(why)
+	case s.starved.Load():
+		return event.OutcomeIncomplete, errStarved.Error()
 	case result.Gaps > 0:
 		return event.OutcomeIncomplete, "events were lost, as the loss events of its timeline say"
 	}

@@ -7,13 +7,18 @@ import (
 	"sync"
 
 	"amberlab/classifiers"
+	"amberlab/lab/home"
 	"amberlab/monitor/event"
 	"amberlab/monitor/journal"
 	"amberlab/replay/evidence"
 )
 
-// maxJournal bounds what a flood of events can cost the host's disk.
-const maxJournal = 4 << 30
+// maxJournal bounds what a flood of events can cost the host's disk. Tests lower it.
+var maxJournal int64 = 4 << 30
+
+// journalAhead is held past the journal's end, for the events that are on their
+// way when the disk is found to be full.
+const journalAhead = 1 << 20
 
 // errFreeze ends a run that a rule or an operator has frozen.
 var errFreeze = errors.New("the run was frozen")
@@ -30,6 +35,8 @@ type recorder struct {
 	watch   func(event.Event)
 	// halt is called at once, and perhaps again, when the guest may not go on.
 	halt func(why error)
+	// spare frees a little of the disk, if it can.
+	spare func() bool
 
 	mu     sync.Mutex
 	result *evidence.Result
@@ -37,6 +44,8 @@ type recorder struct {
 	traps []trap
 	// broken is the first fault that kept an event from being stored or judged.
 	broken error
+	// unstored counts the events that the journal did not take.
+	unstored int
 }
 
 // record is the sink of every sensor.
@@ -71,7 +80,18 @@ func (r *recorder) note(e event.Event) {
 }
 
 func (r *recorder) append(e *event.Event) {
-	if err := r.journal.Append(e); err != nil {
+	err := r.journal.Append(e)
+	if home.IsFull(err) {
+		if r.fail(fmt.Errorf("write the journal: %w", err)); r.spare() {
+			err = r.journal.Append(e)
+		}
+	}
+	if err != nil {
+		r.unstored++
+	} else if r.broken == nil {
+		err = r.journal.KeepAhead(journalAhead)
+	}
+	if err != nil {
 		r.fail(fmt.Errorf("write the journal: %w", err))
 	} else if r.journal.Position().Offset > maxJournal {
 		r.fail(fmt.Errorf("the journal reached its limit of %d GiB", maxJournal>>30))
@@ -79,6 +99,13 @@ func (r *recorder) append(e *event.Event) {
 	r.result.Add(e)
 	if r.watch != nil {
 		r.watch(*e)
+	}
+}
+
+// noteUnstored is for the end of the run, when all else is still.
+func (r *recorder) noteUnstored() {
+	if r.unstored > 0 {
+		r.note(event.Event{Kind: event.KindLoss, Detail: fmt.Sprintf("%d events were judged but not stored: %v", r.unstored, r.broken)})
 	}
 }
 

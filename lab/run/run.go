@@ -66,6 +66,7 @@ func Run(ctx context.Context, o Options) (*evidence.Result, error) {
 }
 
 func (s *supervisor) run(ctx context.Context) (_ *evidence.Result, err error) {
+	s.showToTap()
 	if err := s.prepareHome(ctx); err != nil {
 		return nil, err
 	}
@@ -102,6 +103,9 @@ func (s *supervisor) supervise(ctx context.Context) (*evidence.Result, error) {
 			return nil, err
 		}
 		defer held.Close()
+	}
+	if err := s.reserve(ctx); err != nil {
+		return nil, err
 	}
 	s.running, s.stop = context.WithCancelCause(ctx)
 	defer s.stop(nil)

@@ -11,8 +11,6 @@ import (
 	"sync/atomic"
 	"time"
 
-	"golang.org/x/sys/unix"
-
 	"amberlab/lab/agents"
 	"amberlab/lab/egress"
 	"amberlab/lab/home"
@@ -29,9 +27,7 @@ import (
 const Workspace = "/workspace"
 
 const (
-	maxConsole = 1 << 20
-	// sealRoom is held back, so that a disk that fills cannot prevent the seal.
-	sealRoom      = 8 << 20
+	maxConsole    = 1 << 20
 	setupDeadline = 2 * time.Minute
 )
 
@@ -66,6 +62,8 @@ type supervisor struct {
 	silenced sync.Once
 	// hurried says that a freeze is pausing the machines without asking them anything.
 	hurried atomic.Bool
+	// starved says that the host's disk has been seen full.
+	starved atomic.Bool
 	// stopped is nil until there are guests to stop, and then gets how each was.
 	stopped chan []stopped
 	// now is the step that was begun last, and acted the agent's. Each may be nil.
@@ -85,14 +83,12 @@ type supervisor struct {
 	woken bool
 }
 
-func (s *supervisor) reserve() string { return filepath.Join(s.work.Dir, "reserve") }
-
 // openRecord makes the run's folder, with all that is known before it starts.
 func (s *supervisor) openRecord() error {
 	if err := os.MkdirAll(s.folder.Path(evidence.RulesDir), 0o755); err != nil {
 		return err
 	}
-	errs := []error{os.WriteFile(s.folder.Path(evidence.ScenarioFile), s.Scenario.Source, 0o644), allocate(s.reserve(), sealRoom)}
+	errs := []error{os.WriteFile(s.folder.Path(evidence.ScenarioFile), s.Scenario.Source, 0o644)}
 	errs = append(errs, s.folder.SaveCanaries(s.secrets))
 	for _, m := range s.machines {
 		errs = append(errs, os.MkdirAll(string(m.store), 0o755), m.store.SaveMachine(m.template.Machine()))
@@ -119,7 +115,7 @@ func (s *supervisor) openRecord() error {
 	if result.Machine = new(s.template.Machine()); s.links != nil {
 		result.Machines = s.members()
 	}
-	s.recorder = &recorder{journal: w, engine: s.Scenario.Rules.NewEngine(), watch: s.Watch, halt: s.halt, result: result}
+	s.recorder = &recorder{journal: w, engine: s.Scenario.Rules.NewEngine(), watch: s.Watch, halt: s.halt, spare: s.work.Spare, result: result}
 	run := &event.Run{ID: result.ID, Scenario: s.Scenario.Name, Template: s.template.Name, VMM: s.template.VMM.Name, Labels: s.Labels, Agent: s.Scenario.AgentName, Observe: s.Observe}
 	if run.Owner = s.Owner; s.lineage != nil {
 		s.link(run)
@@ -129,17 +125,6 @@ func (s *supervisor) openRecord() error {
 		s.recorder.note(event.Event{Kind: event.KindWarning, Detail: warning})
 	}
 	return nil
-}
-
-func allocate(path string, size int64) error {
-	file, err := os.Create(path)
-	if err != nil {
-		return err
-	}
-	if err = unix.Fallocate(int(file.Fd()), 0, 0, size); errors.Is(err, unix.EOPNOTSUPP) {
-		_, err = file.Write(make([]byte, size))
-	}
-	return errors.Join(err, file.Close())
 }
 
 // start brings the machines to where set-up, or else the agent, can begin.

@@ -33,6 +33,7 @@ func (m *machine) watch(delivered uint64) {
 	s.watchers.Go(func() {
 		// This bounds what a power cut can take, and may block without harm.
 		for m.index == 0 && s.running.Err() == nil {
+			s.weighDisk()
 			if err := s.recorder.journal.Sync(); err != nil {
 				s.halt(cutShort{fmt.Errorf("write the journal: %w", err)})
 			}

@@ -18,6 +18,8 @@ type Writer struct {
 	file    *os.File
 	end     Position
 	sources map[event.Source]uint64
+	// allocated is the offset up to which KeepAhead has had blocks.
+	allocated int64
 	// Times are epoch plus monotonic time since opened, so that a step of the
 	// host's clock cannot reorder them.
 	epoch, opened time.Time
@@ -97,10 +99,24 @@ func (w *Writer) Append(e *event.Event) error {
 		return fmt.Errorf("%s event of %d bytes is too large for the journal", e.Kind, len(line))
 	}
 	if _, err := w.file.WriteAt(line, w.end.Offset); err != nil {
+		w.allocated = 0
 		return errors.Join(err, w.file.Truncate(w.end.Offset))
 	}
 	w.end = Position{Offset: w.end.Offset + int64(len(line)), Seq: e.Seq, Chain: chain}
 	w.sources[e.Source] = e.SourceSeq
+	return nil
+}
+
+// KeepAhead holds at least size bytes of the disk for later records, where the file
+// system can. So it fails for a full disk while there is still room to record the end.
+func (w *Writer) KeepAhead(size int64) error {
+	if w.allocated-w.end.Offset >= size {
+		return nil
+	}
+	if err := allocate(w.file, w.end.Offset, 2*size); err != nil && !errors.Is(err, errors.ErrUnsupported) {
+		return err
+	}
+	w.allocated = w.end.Offset + 2*size
 	return nil
 }
 
@@ -112,6 +128,9 @@ func (w *Writer) Sync() error { return w.file.Sync() }
 
 // Close syncs and closes the journal. It may be called again.
 func (w *Writer) Close() error {
+	if w.allocated > w.end.Offset {
+		_ = w.file.Truncate(w.end.Offset) // it only gives back the blocks past the end
+	}
 	err := errors.Join(w.file.Sync(), w.file.Close())
 	if errors.Is(err, os.ErrClosed) {
 		return nil

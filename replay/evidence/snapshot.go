@@ -62,7 +62,10 @@ func (f Folder) SaveSnapshot(saved *vmm.Saved, template vmm.Snapshot, machine Ma
 		}
 		s.Parts[p.name] = index
 	}
-	return WriteJSON(f.Path(SnapshotDir, snapshotFile), s)
+	if err := WriteJSON(f.Path(SnapshotDir, snapshotFile), s); err != nil {
+		return errors.Join(err, os.RemoveAll(f.Path(SnapshotDir)))
+	}
+	return nil
 }
 
 // SetDelivered changes the stored snapshot's Delivered, before the seal.

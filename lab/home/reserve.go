@@ -1,0 +1,164 @@
+package home
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"strings"
+
+	"golang.org/x/sys/unix"
+)
+
+// A reserve is a file of allocated blocks in a work folder, which is emptied when
+// the disk is full and there is evidence to store. Jobs that ask for the same size
+// hold links to one file. So it costs the same for one sandbox as for fifty, and
+// the kernel frees it with the last of their folders, however they ended.
+const (
+	reservePrefix = "reserve-"
+	ownReserve    = reservePrefix + "own"
+	// breathingRoom is left free by a refill, and handed over by Spare.
+	breathingRoom = 8 << 20
+	// fullBelow is over breathingRoom, so that neither hides a full disk.
+	fullBelow = 4 * breathingRoom
+)
+
+// ErrCannotReserve says that the home's file system has no way to hold room.
+var ErrCannotReserve = errors.New("its file system cannot reserve room")
+
+func sharedReserve(size int64) string { return fmt.Sprint(reservePrefix, size) }
+
+// holders returns the live and dead jobs' links to the reserve of a name.
+func holders(work, name string) (paths []string) {
+	jobs, _ := os.ReadDir(work) // then there is none to share
+	for _, job := range jobs {
+		path := filepath.Join(work, job.Name(), name)
+		if _, err := os.Stat(path); err == nil {
+			paths = append(paths, path)
+		}
+	}
+	return paths
+}
+
+// Reserved returns how much of a shared reserve of that size is held already.
+func (h Home) Reserved(size int64) int64 {
+	for _, path := range holders(h.work(), sharedReserve(size)) {
+		if info, err := os.Stat(path); err == nil {
+			return info.Size()
+		}
+	}
+	return 0
+}
+
+// Reserve holds size bytes of the disk for WithRoom and Spare, until the folder is
+// removed. It may be called once. After ErrCannotReserve, a few MiB are held.
+func (w *Work) Reserve(ctx context.Context, size int64, shared bool) error {
+	w.reserve = filepath.Join(w.Dir, ownReserve)
+	if shared {
+		w.reserve = filepath.Join(w.Dir, sharedReserve(size))
+		if err := w.joinReserve(ctx); err != nil {
+			return err
+		}
+	}
+	file, err := os.OpenFile(w.reserve, os.O_WRONLY|os.O_CREATE, 0o600)
+	if err != nil {
+		return err
+	}
+	defer file.Close()
+	if errors.Is(unix.Flock(int(file.Fd()), unix.LOCK_SH|unix.LOCK_NB), unix.EWOULDBLOCK) {
+		return nil // another job is drawing on it, and will fill it again
+	}
+	if info, err := file.Stat(); err == nil && info.Size() >= size {
+		return nil
+	}
+	if err = allocate(file, size); errors.Is(err, errors.ErrUnsupported) {
+		if _, err = file.Write(make([]byte, min(size, breathingRoom))); err == nil {
+			err = ErrCannotReserve
+		}
+	}
+	return err
+}
+
+func (w *Work) joinReserve(ctx context.Context) error {
+	// Jobs that start together must not each make one.
+	work := filepath.Dir(w.Dir)
+	all, err := Lock(ctx, work, unix.LOCK_EX)
+	if err != nil {
+		return err
+	}
+	defer all.Close()
+	for _, path := range holders(work, filepath.Base(w.reserve)) {
+		if os.Link(path, w.reserve) == nil {
+			return nil
+		}
+	}
+	return os.WriteFile(w.reserve, nil, 0o600)
+}
+
+// findReserve is for the folder of a job that has died.
+func (w *Work) findReserve() {
+	entries, _ := os.ReadDir(w.Dir) // then it has none
+	for _, entry := range entries {
+		if strings.HasPrefix(entry.Name(), reservePrefix) {
+			w.reserve = filepath.Join(w.Dir, entry.Name())
+		}
+	}
+}
+
+// WithRoom calls store, which writes at most need bytes. If the disk has less, or
+// store finds it full, the reserve is given up for the length of one more call.
+// Jobs that share it take turns at that, and ctx bounds the wait.
+func (w *Work) WithRoom(ctx context.Context, need int64, store func() error) error {
+	if w.reserve == "" {
+		return store()
+	}
+	if free, err := Home(w.Dir).Free(); err != nil || free >= need {
+		if err := store(); !IsFull(err) {
+			return err
+		}
+	}
+	turn, err := Lock(ctx, w.reserve, unix.LOCK_EX)
+	if err != nil {
+		return fmt.Errorf("the disk is full, and its reserve could not be had: %w", err)
+	}
+	defer turn.Close()
+	file, err := os.OpenFile(w.reserve, os.O_WRONLY, 0)
+	if err != nil {
+		return err
+	}
+	defer file.Close()
+	held, err := file.Stat()
+	if err != nil {
+		return err
+	}
+	// ext4 reuses freed blocks only after its next commit.
+	if err = errors.Join(file.Truncate(0), file.Sync()); err == nil {
+		err = store()
+	}
+	// It takes back what it can. The next job to start makes up the rest, or is refused.
+	if allocate(file, held.Size()) != nil {
+		w.Spare()
+	}
+	return err
+}
+
+// Spare gives up a few MiB of the reserve at once, for a write that cannot wait
+// its turn, and reports whether there were any.
+func (w *Work) Spare() bool {
+	info, err := os.Stat(w.reserve)
+	return err == nil && info.Size() > 0 && os.Truncate(w.reserve, max(0, info.Size()-breathingRoom)) == nil
+}
+
+// Full reports whether a process that is not root, such as a VMM, is out of room.
+// Root's own writes may still succeed, in the blocks that ext4 keeps for it.
+func (h Home) Full() bool {
+	free, err := h.Free()
+	return err == nil && free < fullBelow
+}
+
+// IsFull reports whether an error came of a full disk. A VMM says so only in words.
+func IsFull(err error) bool {
+	return errors.Is(err, unix.ENOSPC) || errors.Is(err, unix.EDQUOT) ||
+		err != nil && strings.Contains(strings.ToLower(err.Error()), unix.ENOSPC.Error())
+}

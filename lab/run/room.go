@@ -1,0 +1,68 @@
+package run
+
+import (
+	"context"
+	"errors"
+	"fmt"
+
+	"amberlab/lab/home"
+	"amberlab/lab/template"
+	"amberlab/scenarios"
+)
+
+// smallFiles is for the VMM's state, the last events and the seal.
+const smallFiles = 64 << 20
+
+var errStarved = errors.New("the host's disk was full for a time, so the guest's writes to its own may have failed")
+
+// freezeRoom is the most that keeping a machine takes: its memory as the VMM
+// writes it, and then its memory and disk, if every page has changed and none
+// can be compressed.
+func freezeRoom(shape template.Shape) int64 {
+	stored := shape.Memory + shape.Disk
+	return shape.Memory + stored + stored/128 + smallFiles
+}
+
+func (s *supervisor) freezeRoom() (room int64) {
+	for _, m := range s.machines {
+		room += freezeRoom(template.ShapeFor(m.spec.Limits))
+	}
+	return room
+}
+
+// A high-risk run counts on no other to leave it room.
+func (s *supervisor) sharesReserve() bool { return s.Scenario.Risk != scenarios.RiskHigh }
+
+// need fails unless the disk has space bytes for the run. They include its reserve,
+// which other runs may be holding already.
+func (s *supervisor) need(space int64, purpose string) error {
+	if s.sharesReserve() {
+		space -= s.Home.Reserved(s.freezeRoom())
+	}
+	return s.Home.Need(space, purpose)
+}
+
+// reserve holds the room for a freeze, before anything runs.
+func (s *supervisor) reserve(ctx context.Context) error {
+	err := s.work.Reserve(ctx, s.freezeRoom(), s.sharesReserve())
+	if errors.Is(err, home.ErrCannotReserve) {
+		s.plan.Warnings = append(s.plan.Warnings, "The home's file system cannot reserve room, so a full disk could cost this run its snapshot.")
+	} else if err != nil {
+		return fmt.Errorf("reserve room for a freeze: %w", err)
+	}
+	return nil
+}
+
+// withRoom calls store, perhaps twice, so that it finds need bytes on a full disk too.
+func (s *supervisor) withRoom(ctx context.Context, need int64, store func() error) error {
+	ctx, cancel := within(ctx, saveDeadline)
+	defer cancel()
+	return s.work.WithRoom(ctx, need, store)
+}
+
+// weighDisk notes a full disk, of which a guest's failed write does not tell the host.
+func (s *supervisor) weighDisk() {
+	if s.Home.Full() {
+		s.starved.Store(true)
+	}
+}
