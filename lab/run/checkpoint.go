@@ -1,6 +1,7 @@
 package run
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -76,14 +77,12 @@ func (s *supervisor) saveAndResume(step evidence.At, delivered []uint64) error {
 	}
 	// A save that was cut short would leave the VMM unfit for a freeze's.
 	lasting := context.WithoutCancel(s.running)
-	ask := func(call func(vmm.Machine, context.Context) error) error {
-		ctx, cancel := within(lasting, pauseDeadline)
-		defer cancel()
-		return s.each(func(m *machine) error { return call(m.guest.Machine, ctx) })
+	ask := func(verb string, call func(vmm.Machine, context.Context) error) error {
+		return s.each(func(m *machine) error { return m.compel(verb, call) })
 	}
 	if s.running.Err() != nil {
 		return nil
-	} else if err := ask(vmm.Machine.Pause); err != nil {
+	} else if err := ask("pause", vmm.Machine.Pause); err != nil {
 		return err
 	}
 	// The agent's machine is last, since its checkpoint says that the run has one.
@@ -96,7 +95,7 @@ func (s *supervisor) saveAndResume(step evidence.At, delivered []uint64) error {
 	if s.running.Err() != nil {
 		return nil
 	}
-	return ask(vmm.Machine.Resume)
+	return ask("resume", vmm.Machine.Resume)
 }
 
 func (m *machine) beginSeries() error {
@@ -129,7 +128,8 @@ func (m *machine) saveCheckpoint(ctx context.Context, step evidence.At, delivere
 // reconnect opens a new session, and takes up the sensor's records where the last ended.
 func (m *machine) reconnect(delivered uint64) (err error) {
 	_ = m.guest.Envd.Close()
-	ctx, cancel := within(m.of.running, setupDeadline)
+	// No heartbeat is sent meanwhile, so this is what finds a guest silent.
+	ctx, cancel := within(m.of.running, cmp.Or(m.of.Patience, DefaultPatience))
 	defer cancel()
 	for range restore.ConnectTries {
 		envd, connectErr := restore.Connect(ctx, m.guest.Machine)

@@ -7,15 +7,16 @@ import (
 	"slices"
 	"sync"
 	"time"
+
+	"amberlab/vmm"
 )
 
-const (
-	// windDown is how long a guest that no rule has frozen has to stop its workload
-	// and send its last events, with its network shut, before it is paused all the same.
-	windDown = 2 * time.Second
-	// pauseDeadline is how long a VMM has to stop its vCPUs before it is killed.
-	pauseDeadline = 10 * time.Second
-)
+// windDown is how long a guest that no rule has frozen has to stop its workload
+// and send its last events, with its network shut, before it is paused all the same.
+const windDown = 2 * time.Second
+
+// pauseDeadline is how long a VMM has to stop its vCPUs before it is killed. Tests lower it.
+var pauseDeadline = 10 * time.Second
 
 // stopped holds what went wrong in stopping the guest.
 type stopped struct {
@@ -28,6 +29,8 @@ type stopped struct {
 type pauser struct {
 	once sync.Once
 	err  error
+	// killed says why compel ended the VMM. The machine's pausing guards it.
+	killed error
 	// kept says that the paused machine has been stored.
 	kept bool
 }
@@ -100,18 +103,42 @@ func (m *machine) pause() error {
 	p.once.Do(func() {
 		m.pausing.Lock()
 		defer m.pausing.Unlock()
-		if p.err = errAnomaly; !m.misbehaved() {
-			ctx, cancel := within(context.Background(), pauseDeadline)
-			defer cancel()
-			p.err = m.guest.Machine.Pause(ctx)
-		}
-		if p.err != nil {
+		if m.misbehaved() {
+			p.err = errAnomaly
 			_ = m.guest.Machine.Close() // release reports how that went
+		} else {
+			p.err = m.compel("pause", vmm.Machine.Pause)
 		}
 		// Whoever takes the lock next must see that the machine may not be resumed.
 		<-m.of.running.Done()
 	})
 	return p.err
+}
+
+// compel kills a VMM that fails to pause or resume, since its vCPUs may then be in
+// any state. The deadline does not rest on the driver's returning.
+func (m *machine) compel(verb string, call func(vmm.Machine, context.Context) error) error {
+	if killed := m.pauser.killed; killed != nil {
+		return killed
+	}
+	ctx, cancel := within(context.Background(), pauseDeadline)
+	defer cancel()
+	answer := make(chan error, 1)
+	go func() { answer <- call(m.guest.Machine, ctx) }()
+	var err error
+	select {
+	case err = <-answer:
+	case <-ctx.Done():
+		err = context.Cause(ctx)
+	}
+	if err == nil {
+		return nil
+	}
+	if m.pauser.killed = m.guest.Machine.Err(); m.pauser.killed == nil {
+		m.pauser.killed = fmt.Errorf("the VMM did not %s, so it was killed: %w", verb, err)
+	}
+	_ = m.guest.Machine.Close() // release reports how that went
+	return m.pauser.killed
 }
 
 // hasLastWords reports whether the workload is still running under a sound
