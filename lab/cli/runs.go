@@ -28,11 +28,10 @@ func (a *app) listRuns(ctx context.Context) ([]evidence.Folder, error) {
 	if a.elsewhere {
 		return nil, notServed("reading the lab's runs in this way")
 	}
-	all, err := evidence.List(a.home.Runs())
-	if len(all) > 0 && os.Geteuid() == 0 {
+	if jobs, _ := a.home.Jobs(); len(jobs) > 0 && os.Geteuid() == 0 { // listing says what is wrong with the home
 		a.reclaim(ctx)
 	}
-	return all, err
+	return evidence.List(a.home.Runs())
 }
 
 // results returns the runs without their steps, newest first.
