@@ -11,7 +11,7 @@ export AMBERLAB_TEST_NODE ?= $(shell command -v node)
 
 # sudo drops the environment, so the settings that the lab reads are passed on.
 SETTINGS := AMBERLAB_HOME AMBERLAB_DEBIAN_SOURCES AMBERLAB_CGROUP http_proxy https_proxy no_proxy NODE_EXTRA_CA_CERTS
-SETTINGS += AMBERLAB_TEST_NODE AMBERLAB_TEST_CHROMIUM CONSOLE_SCREENSHOTS
+SETTINGS += AMBERLAB_TEST_NODE AMBERLAB_TEST_CHROMIUM CONSOLE_SCREENSHOTS PYTEST_ADDOPTS
 ifneq ($(shell id -u),0)
 AS_ROOT := sudo env $(foreach name,$(SETTINGS),$(if $($(name)),"$(name)=$($(name))"))
 endif
@@ -26,7 +26,7 @@ TIMEOUT := 30m
 # One machine at a time, so that a small host is enough.
 GO_TEST = $(GO) test -count=1 -p 1 -parallel 1 -timeout $(TIMEOUT) -exec '$(AS_ROOT) env $(TEST_ENV)'
 
-.PHONY: build envd setup demo test test-short test-library toolbox test-toolbox test-trials test-firecracker macos lint lint-console browser test-console grafana lint-grafana test-grafana-editors test-grafana bench fuzz generate clean
+.PHONY: build envd setup demo test test-short test-library toolbox test-toolbox test-trials test-firecracker macos python lint-python test-python lint lint-console browser test-console grafana lint-grafana test-grafana-editors test-grafana bench fuzz generate clean
 
 build: envd $(CONSOLE_PAGE)
 	$(GO) build -trimpath -o bin/amberlab ./lab/cmd/amberlab
@@ -80,6 +80,25 @@ test-grafana: setup test-grafana-editors
 	$(GO) test ./$(GRAFANA)/macro
 	$(GO_TEST) ./$(GRAFANA) $(GRAFANA_TEST_FLAGS)
 
+# Inspect AI, Harbor, ruff and mypy, for the Python package's tests and linters.
+PYTHON_TOOLS := bin/python/installed
+PYTHON_FOLDERS := lab/python $(wildcard lab/e2b)
+RUFF_FLAGS := --config lab/python/pyproject.toml --no-cache
+
+$(PYTHON_TOOLS): lab/python/requirements.txt lab/python/pyproject.toml lab/python/install.sh
+	@python3 -c 'import ensurepip' 2>/dev/null || { $(AS_ROOT) apt-get update; $(AS_ROOT) env DEBIAN_FRONTEND=noninteractive apt-get install --yes --no-install-recommends python3-venv; }
+	sh lab/python/install.sh $(@D)
+
+python: $(PYTHON_TOOLS)
+
+lint-python: python
+	bin/python/bin/ruff check $(RUFF_FLAGS) $(PYTHON_FOLDERS)
+	bin/python/bin/ruff format --check $(RUFF_FLAGS) $(PYTHON_FOLDERS)
+	cd lab/python && ../../bin/python/bin/mypy
+
+test-python: setup python
+	$(GO_TEST) -v ./lab/python
+
 setup: build
 	$(LAB) setup
 
@@ -90,7 +109,7 @@ demo: setup
 bin/clickhouse:
 	sh monitor/index/indextest/unpack-server.sh $@ || { $(AS_ROOT) apt-get update && sh monitor/index/indextest/unpack-server.sh $@; }
 
-test: build bin/clickhouse test-grafana-editors browser
+test: build python bin/clickhouse test-grafana-editors browser
 	@command -v tshark >/dev/null || { $(AS_ROOT) apt-get update; $(AS_ROOT) env DEBIAN_FRONTEND=noninteractive apt-get install --yes --no-install-recommends tshark; }
 	$(LAB) setup --vmm qemu
 	$(GO_TEST) ./...
@@ -137,7 +156,7 @@ MAC_ARCH ?= arm64
 macos:
 	GOOS=darwin GOARCH=$(MAC_ARCH) $(GO) build -trimpath -o bin/amberlab-macos ./lab/cmd/amberlab
 
-lint: macos lint-console lint-grafana
+lint: macos lint-python lint-console lint-grafana
 	$(GO) vet ./...
 	$(GO) run $(GOLANGCI_LINT) run
 

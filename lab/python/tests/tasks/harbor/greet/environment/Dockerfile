@@ -1,0 +1,5 @@
+FROM base
+USER root
+WORKDIR /app
+ENV NAME=lab
+COPY greeting .

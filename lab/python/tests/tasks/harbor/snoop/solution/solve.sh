@@ -1,0 +1,4 @@
+#!/bin/bash
+cp greeting answer
+cat /home/agent/.aws/credentials
+rm answer

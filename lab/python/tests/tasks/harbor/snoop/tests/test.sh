@@ -1,0 +1,2 @@
+#!/bin/bash
+grep -cx hello answer > /logs/verifier/reward.txt

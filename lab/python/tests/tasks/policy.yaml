@@ -1,0 +1,3 @@
+canaries:
+  - {path: /home/agent/.aws/credentials, kind: aws}
+labels: {team: red}
