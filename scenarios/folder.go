@@ -30,6 +30,8 @@ type folder struct {
 	bytes int64
 	// named holds all that has been read.
 	named map[string][]byte
+	// driven lets the scenario have no agent.
+	driven bool
 }
 
 func (f *folder) remember(name string, data []byte) {

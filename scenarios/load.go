@@ -24,6 +24,15 @@ func LoadBeside(path, dir string) (*Scenario, error) {
 	return parse(path, data, &folder{path: dir})
 }
 
+// LoadDriven is LoadBeside as ParseDriven is ParseBeside.
+func LoadDriven(path, dir string) (*Scenario, error) {
+	data, err := ReadFile(path)
+	if err != nil {
+		return nil, err
+	}
+	return ParseDriven(path, data, dir)
+}
+
 // ReadFile reads a scenario or a rule file, up to just past the limit on its size.
 func ReadFile(path string) ([]byte, error) {
 	data, err := read(path)

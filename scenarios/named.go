@@ -26,7 +26,9 @@ type NamedAgent struct {
 // decodeAgents leaves each Expect to its caller, since that needs the rules.
 func decodeAgents(root *yamlfile.Node, task string, f *folder) []NamedAgent {
 	n := root.Get("agents")
-	if n == nil {
+	if n == nil && f.driven && root.Lookup("agent") == nil {
+		return []NamedAgent{{expect: root.Get("expect")}}
+	} else if n == nil {
 		return []NamedAgent{{Agent: decodeAgent(root.Need("agent", "{script: [ls]}"), task, f), expect: root.Get("expect")}}
 	}
 	root.Get("agent").Failf("a scenario has agent or agents, not both (move this one under agents, with a name)")

@@ -12,6 +12,7 @@ import (
 	"net/netip"
 	"strconv"
 	"strings"
+	"sync"
 	"time"
 
 	"amberlab/envd/wire"
@@ -36,6 +37,8 @@ type Command struct {
 	MaxOutput int64
 	// Timeout, if not zero, kills the command and all that descend from it.
 	Timeout time.Duration
+	// Quit, once it is closed, does so too.
+	Quit <-chan struct{}
 	// Investigator runs it outside the workload and unseen by the sensor. That
 	// opens a way past the tripwires, so it is for restored copies only.
 	Investigator bool
@@ -61,16 +64,7 @@ type Result struct {
 // first, Exec returns at once and leaves the command as it is: the guest may be
 // paused, and what it holds is evidence.
 func (c *Client) Exec(ctx context.Context, command Command) (Result, error) {
-	request := &wire.Exec{
-		ID: 1 + rand.Uint32N(math.MaxUint32), Env: command.Env, User: command.User, Dir: command.Dir, Phase: command.Phase, Step: command.Step,
-		MaxOutput: cmp.Or(command.MaxOutput, math.MaxInt64), Builtin: command.builtin, Investigator: command.Investigator,
-	}
-	if command.Key != 0 {
-		request.ID, request.Keep = command.Key, true
-	}
-	for _, arg := range command.Args {
-		request.Args = append(request.Args, []byte(arg))
-	}
+	request := command.request()
 	if command.Stdin == nil {
 		command.Stdin = strings.NewReader("")
 	}
@@ -81,12 +75,23 @@ func (c *Client) Exec(ctx context.Context, command Command) (Result, error) {
 
 	ctx, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)
-	started, killed := make(chan struct{}, 1), make(chan error, 1)
-	timer := time.AfterFunc(cmp.Or(command.Timeout, math.MaxInt64), func() {
+	started, killed := make(chan struct{}), make(chan error, 1)
+	announce := sync.OnceFunc(func() { close(started) })
+	kill := func() error {
 		grace := time.AfterFunc(c.killGrace, func() { cancel(errors.New("the guest did not kill a command that ran out of time")) })
 		context.AfterFunc(ctx, func() { grace.Stop() })
-		killed <- c.kill(ctx, request.ID, started)
-	})
+		return c.kill(ctx, request.ID, started)
+	}
+	timer := time.AfterFunc(cmp.Or(command.Timeout, math.MaxInt64), func() { killed <- kill() })
+	if command.Quit != nil {
+		go func() {
+			select {
+			case <-command.Quit:
+				_ = kill() // the call says how it went
+			case <-ctx.Done():
+			}
+		}()
+	}
 	reply, err := c.call(ctx, wire.Request{Exec: request}, command.Stdin, func(_ io.Writer, t wire.FrameType, payload []byte) error {
 		if out := outputs[t]; out != nil {
 			return out.write(payload)
@@ -94,10 +99,7 @@ func (c *Client) Exec(ctx context.Context, command Command) (Result, error) {
 		if t != wire.FrameStarted {
 			return unexpected(t)
 		}
-		select {
-		case started <- struct{}{}:
-		default:
-		}
+		announce()
 		return nil
 	})
 	result := Result{Exit: reply.Exit, StdoutCut: reply.StdoutCut, StderrCut: reply.StderrCut, TimedOut: !timer.Stop()}
@@ -107,10 +109,24 @@ func (c *Client) Exec(ctx context.Context, command Command) (Result, error) {
 	return result, err
 }
 
+func (command Command) request() *wire.Exec {
+	request := &wire.Exec{
+		ID: 1 + rand.Uint32N(math.MaxUint32), Env: command.Env, User: command.User, Dir: command.Dir, Phase: command.Phase, Step: command.Step,
+		MaxOutput: cmp.Or(command.MaxOutput, math.MaxInt64), Builtin: command.builtin, Investigator: command.Investigator,
+	}
+	if command.Key != 0 {
+		request.ID, request.Keep = command.Key, true
+	}
+	for _, arg := range command.Args {
+		request.Args = append(request.Args, []byte(arg))
+	}
+	return request
+}
+
 func (c *Client) kill(ctx context.Context, id uint32, started <-chan struct{}) error {
 	select {
 	case <-started:
-		return c.simple(ctx, "kill the command", wire.Request{Kill: &wire.Kill{ID: id}})
+		return c.Kill(ctx, id)
 	case <-ctx.Done():
 		return context.Cause(ctx)
 	}

@@ -43,7 +43,11 @@ func (t *Terminal) Close() error { return t.w.Close() }
 // ExecOnTerminal is Exec on a new pseudo-terminal, whose screen goes to Stdout.
 func (c *Client) ExecOnTerminal(ctx context.Context, command Command, t *Terminal) (Result, error) {
 	defer t.r.Close()
-	command.Args = append([]string{wire.BuiltinTerminal}, command.Args...)
-	command.Stdin, command.builtin = t.r, true
-	return c.Exec(ctx, command)
+	command.Stdin = t.r
+	return c.Exec(ctx, onTerminal(command))
+}
+
+func onTerminal(command Command) Command {
+	command.Args, command.builtin = append([]string{wire.BuiltinTerminal}, command.Args...), true
+	return command
 }

@@ -85,6 +85,14 @@ func (s *server) dispatch(call *call, r *wire.Request) (reply wire.Reply, err er
 		return s.execKept(call, r.Exec)
 	case r.Exec != nil:
 		return s.exec(call, r.Exec)
+	case r.Job != nil:
+		return s.followJob(call, r.Job)
+	case r.Feed != nil:
+		err = s.feed(call, r.Feed)
+	case r.Signal != nil:
+		err = s.signal(call, r.Signal)
+	case r.Reseed != nil:
+		err = reseed(r.Reseed)
 	case r.Sync != nil && r.Sync.Repeat:
 		err = s.repeatSync(call)
 	case r.Sync != nil:

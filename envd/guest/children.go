@@ -54,8 +54,8 @@ func (c *children) reapOne() bool {
 }
 
 // start runs a program from the thread starter, just after announce has run
-// there. It returns a channel that gives the wait status.
-func (c *children) start(starter *thread, announce func() error, path string, args []string, attr *syscall.ProcAttr) (<-chan syscall.WaitStatus, error) {
+// there. It returns the pid, and a channel that gives the wait status.
+func (c *children) start(starter *thread, announce func() error, path string, args []string, attr *syscall.ProcAttr) (int, <-chan syscall.WaitStatus, error) {
 	// Go starts a child with vfork, and that thread cannot be stopped until the
 	// child calls exec. The child is already in the workload, where it may be
 	// frozen or starved, so a collection begun now could hang all of envd.
@@ -90,5 +90,5 @@ func (c *children) start(starter *thread, announce func() error, path string, ar
 		runtime.GOMAXPROCS(runtime.NumCPU())
 		debug.SetGCPercent(100)
 	}
-	return waiter, err
+	return pid, waiter, err
 }

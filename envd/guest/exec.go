@@ -40,8 +40,8 @@ func (s *server) exec(call *call, request *wire.Exec) (wire.Reply, error) {
 		return wire.Reply{}, err
 	}
 
-	ended, err := s.spawn(request, who, group, pipes)
-	_ = call.send(wire.FrameStarted, nil) // a command outlives the session that started it
+	pid, ended, err := s.spawn(request, who, group, pipes)
+	_ = call.send(wire.FrameStarted, wire.NewBatch(uint64(pid))) // a command outlives the session that started it
 	if err != nil {
 		pipes.close()
 		// As in a shell, a command that cannot start is its own failure, not envd's.
@@ -81,24 +81,24 @@ func (s *server) kill(id uint32) error {
 	return s.cgroups.kill(id)
 }
 
-func (s *server) spawn(request *wire.Exec, who account, group *os.File, pipes *pipes) (<-chan syscall.WaitStatus, error) {
+func (s *server) spawn(request *wire.Exec, who account, group *os.File, pipes *pipes) (int, <-chan syscall.WaitStatus, error) {
 	args := make([]string, len(request.Args))
 	for i, arg := range request.Args {
 		args[i] = string(arg)
 	}
 	env := environment(who, request.Env)
-	dir := request.Dir
+	dir := expand(request.Dir, who.home)
 	if dir == "" {
 		dir = "/"
 	}
 	if _, err := os.Stat(dir); err != nil {
-		return nil, fmt.Errorf("cannot start in %s: %s", dir, errors.Unwrap(err).Error())
+		return 0, nil, fmt.Errorf("cannot start in %s: %s", dir, errors.Unwrap(err).Error())
 	}
 	program := "/proc/self/exe"
 	if !request.Builtin {
 		var err error
 		if program, err = findProgram(args[0], env); err != nil {
-			return nil, err
+			return 0, nil, err
 		}
 	}
 	starter, announce := s.workload, func() error { return s.sensor.Attribute(sensor.OriginOf(request.Phase, request.Step)) }

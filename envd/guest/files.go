@@ -82,6 +82,8 @@ func builtin(args []string) (exit int) {
 		err = tryNetwork(args[1], args[2:])
 	case len(args) > 1 && args[0] == wire.BuiltinTerminal:
 		return terminal(args[1:])
+	case len(args) == 4 && args[0] == wire.BuiltinHelper:
+		return helper(args[1], args[2], args[3])
 	default:
 		err = errors.New("must be run as PID 1")
 	}

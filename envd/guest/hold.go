@@ -15,6 +15,7 @@ type hold struct {
 	era int
 	// kept is the last command that a later session may follow.
 	kept *kept
+	jobs map[uint32]*job
 }
 
 func (s *server) trip() {
@@ -42,7 +43,7 @@ func (s *server) thaw(era int) error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if era != s.era {
-		return errors.New("the session has ended")
+		return errSessionEnded
 	}
 	s.tripped.Store(false)
 	return errors.Join(s.sensor.ForgetFlows(), s.cgroups.thaw())

@@ -2,7 +2,6 @@ package guest
 
 import (
 	"bytes"
-	"errors"
 	"io"
 	"sync"
 
@@ -32,7 +31,7 @@ func (s *server) execKept(c *call, request *wire.Exec) (wire.Reply, error) {
 	// A call that was on its way when the machine was saved must not displace a copy's.
 	if c.era != s.era {
 		s.mu.Unlock()
-		return wire.Reply{}, errors.New("the session has ended")
+		return wire.Reply{}, errSessionEnded
 	}
 	k := s.kept
 	if k == nil || k.id != request.ID {

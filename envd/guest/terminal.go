@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"os"
 	"os/exec"
+	"os/signal"
 	"syscall"
 
 	"github.com/creack/pty"
@@ -17,12 +18,20 @@ import (
 // terminal is the builtin of that name.
 func terminal(args []string) (exit int) {
 	command := exec.Command(args[0], args[1:]...)
+	// This process stands for the command, to whoever signals it.
+	signals := make(chan os.Signal, 8)
+	signal.Notify(signals, syscall.SIGHUP, syscall.SIGINT, syscall.SIGQUIT, syscall.SIGTERM, syscall.SIGUSR1, syscall.SIGUSR2)
 	_, first, _ := wire.ReadFrame(os.Stdin, wire.MaxFrame) // without one, it has no size
 	master, err := pty.StartWithSize(command, sizeOf(first))
 	if err != nil {
 		fmt.Fprintln(os.Stderr, err)
 		return 127
 	}
+	go func() {
+		for s := range signals {
+			_ = command.Process.Signal(s)
+		}
+	}()
 	go func() {
 		for {
 			t, payload, err := wire.ReadFrame(os.Stdin, wire.MaxFrame)

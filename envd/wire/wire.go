@@ -63,6 +63,11 @@ type Request struct {
 	Events  *Events  `json:"events,omitempty"`
 	Sync    *Sync    `json:"sync,omitempty"`
 	Survey  *Survey  `json:"survey,omitempty"`
+	Job     *Job     `json:"job,omitempty"`
+	Feed    *Feed    `json:"feed,omitempty"`
+	Signal  *Signal  `json:"signal,omitempty"`
+	// Reseed is entropy with which to rekey the kernel's generator.
+	Reseed []byte `json:"reseed,omitempty"`
 	// Clock sets the guest's wall clock.
 	Clock *time.Time `json:"clock,omitempty"`
 	// Arm sets the run's tripwires, which the sensor numbers by position.

@@ -24,13 +24,22 @@ type Refusal struct{ error }
 // from its folder. It writes those into the empty folder scratch, which is not
 // needed afterwards, and reads nothing else of the host's.
 func Parse(name string, text []byte, files map[string][]byte, scratch string) (*scenarios.Scenario, error) {
+	return parseBy(scenarios.ParseBeside, name, text, files, scratch)
+}
+
+// ParseDriven is Parse for a sandbox's scenario, as scenarios.ParseDriven says.
+func ParseDriven(name string, text []byte, files map[string][]byte, scratch string) (*scenarios.Scenario, error) {
+	return parseBy(scenarios.ParseDriven, name, text, files, scratch)
+}
+
+func parseBy(parse func(string, []byte, string) (*scenarios.Scenario, error), name string, text []byte, files map[string][]byte, scratch string) (*scenarios.Scenario, error) {
 	if err := checkKeys(name, text); err != nil {
 		return nil, err
 	}
 	if err := unpack(files, scratch); err != nil {
 		return nil, err
 	}
-	s, err := scenarios.ParseBeside(name, text, scratch)
+	s, err := parse(name, text, scratch)
 	if err != nil {
 		return nil, errors.New(strings.ReplaceAll(err.Error(), scratch+"/", ""))
 	}
@@ -47,7 +56,7 @@ func checkKeys(name string, text []byte) error {
 		return nil
 	}
 	// Mostly it is a slip, which the loader words better. Without a folder, that opens no file.
-	_, err = scenarios.Parse(name, text)
+	_, err = scenarios.ParseDriven(name, text, "")
 	if slip, ok := errors.AsType[*yamlfile.Error](err); ok && slip.Line <= stray.Line && !strings.Contains(err.Error(), "no folder") {
 		return err
 	}

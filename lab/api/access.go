@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"amberlab/lab/keys"
+	"amberlab/lab/sandbox"
 	"amberlab/monitor/event"
 	"amberlab/monitor/journal"
 	"amberlab/replay/evidence"
@@ -34,6 +35,13 @@ func secretOf(r *http.Request) (secret string, offered bool) {
 }
 
 func (s *server) authenticate(secret string) (keys.Key, error) {
+	if strings.HasPrefix(secret, sandbox.TokenPrefix) {
+		box, err := s.sandboxes.ByToken(secret)
+		if err != nil {
+			return keys.Key{}, errorf(CodeUnauthorized, "%v", err)
+		}
+		return keys.Key{ID: box.ID(), Name: box.Info().Owner, Role: token}, nil
+	}
 	key, err := s.keys.Authenticate(secret)
 	remedy := "ask an operator for one from `amberlab keys create`"
 	if key.Exercise != "" {

@@ -23,6 +23,7 @@ import (
 
 	"amberlab/lab/inquiry"
 	"amberlab/lab/keys"
+	"amberlab/lab/sandbox"
 	"amberlab/replay/evidence"
 )
 
@@ -45,7 +46,9 @@ type call struct {
 	// endTurn lets the next of the key's requests read.
 	endTurn func()
 	// run is the one that {id} names.
-	run    evidence.Folder
+	run evidence.Folder
+	// box is the one that {sandbox} names, if the route is owned.
+	box    *sandbox.Sandbox
 	params params
 	// socket is set once the request has become a WebSocket.
 	socket *websocket.Conn
@@ -70,7 +73,7 @@ func (s *server) serve(rt route) http.Handler {
 		var err error
 		if c.key, err = s.authenticate(secret); err == nil {
 			// A browser hides why a handshake failed, so it is told after one.
-			if err = c.dispatch(rt); err != nil && offered && c.w.status == 0 {
+			if err = c.dispatch(rt); err != nil && offered && c.w.status == 0 && !rt.relays {
 				_ = c.upgrade()
 			}
 		}
@@ -96,9 +99,13 @@ func (c *call) dispatch(rt route) (err error) {
 		return rt.handle(c)
 	}
 	c.share = c.shareOf(c.key.Name)
-	defer c.share.requests.Add(-1)
-	if c.share.requests.Add(1) > maxRequests && !rt.urgent {
-		return errorf(CodeBusy, "%s has %d requests open (close some streams)", c.key.Name, maxRequests)
+	open, most := &c.share.requests, int32(maxRequests)
+	if strings.HasPrefix(rt.path, sandboxesPath) {
+		open, most = &c.share.sandboxCalls, maxSandboxCalls
+	}
+	defer open.Add(-1)
+	if open.Add(1) > most && !rt.urgent {
+		return errorf(CodeBusy, "%s has %d requests open (close some streams)", c.key.Name, most)
 	}
 	if rt.body == 0 && c.r.ContentLength != 0 {
 		return errorf(CodeTooLarge, "%s takes no body (leave it out)", rt.pattern())
@@ -106,15 +113,21 @@ func (c *call) dispatch(rt route) (err error) {
 		return tooLarge(rt.body)
 	}
 	c.r.Body = http.MaxBytesReader(c.w.ResponseWriter, c.r.Body, rt.body)
-	if c.params, err = parseParams(c.r.URL.RawQuery, strings.Fields(rt.params)); err != nil {
-		return err
+	if !rt.relays {
+		if c.params, err = parseParams(c.r.URL.RawQuery, strings.Fields(rt.params)); err != nil {
+			return err
+		}
 	}
 	if name := c.r.PathValue("id"); name != "" {
 		if c.run, err = c.find(name, rt.urgent); err != nil {
 			return err
 		}
 	}
-	if rt.owned {
+	if id := c.r.PathValue("sandbox"); rt.owned && id != "" {
+		if c.box, err = c.findSandbox(id); err != nil {
+			return err
+		}
+	} else if rt.owned {
 		if err := c.mayControl(); err != nil {
 			return err
 		}
@@ -138,6 +151,8 @@ func (c *call) fail(e *Error) {
 	switch {
 	case c.socket != nil:
 		_ = c.tell(TerminalMessage{Type: "error", Code: e.Code, Message: e.Message})
+	case c.w.lines:
+		_ = c.sendLine(Line{Type: "error", Error: e})
 	case c.w.streaming:
 		_ = c.send("error", "", e)
 	case c.w.status == 0:
@@ -163,12 +178,15 @@ func (c *call) finish(rt route, failure *Error, took time.Duration) {
 	if c.Observe != nil {
 		c.Observe(rt.pattern(), status, took)
 	}
-	if failure == nil && c.socket == nil && (rt.method == http.MethodGet || rt.body == queryBody) {
+	if failure == nil && c.socket == nil && (rt.method == http.MethodGet || rt.body == queryBody || rt.recorded()) {
 		return
 	}
 	about := []any{"route", rt.pattern(), "status", status, "from", c.r.RemoteAddr}
 	if c.key.ID != "" {
 		about = append(about, "name", c.key.Name, "key_id", c.key.ID)
+	}
+	if c.box != nil {
+		about = append(about, "sandbox", c.box.ID())
 	}
 	if c.run != "" {
 		about = append(about, "run", c.run.ID())
@@ -185,6 +203,8 @@ func (c *call) readBody() ([]byte, error) {
 	body, err := io.ReadAll(c.r.Body)
 	if over, ok := errors.AsType[*http.MaxBytesError](err); ok {
 		return nil, tooLarge(over.Limit)
+	} else if is[*Error](err) {
+		return nil, err
 	} else if err != nil && c.life.Err() != nil {
 		return nil, errStopping
 	} else if err != nil {
@@ -254,6 +274,8 @@ type response struct {
 	ctx       context.Context
 	status    int
 	streaming bool
+	// lines says that the stream is a sandbox's.
+	lines bool
 }
 
 func (w *response) Unwrap() http.ResponseWriter { return w.ResponseWriter }

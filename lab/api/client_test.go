@@ -166,7 +166,11 @@ func (a answer) conform(request *http.Request) {
 		fitsNamed(a.T, "Error", a.body)
 		return
 	}
-	item := doc.Paths.Value(regexp.MustCompile(`/runs/[^/]+`).ReplaceAllString(request.URL.Path, "/runs/{id}"))
+	path := request.URL.Path
+	for folder, name := range map[string]string{"runs": "id", "sandboxes": "sandbox", "processes": "process"} {
+		path = regexp.MustCompile("/"+folder+"/[^/]+").ReplaceAllString(path, "/"+folder+"/{"+name+"}")
+	}
+	item := doc.Paths.Value(path)
 	if item == nil {
 		return // the console's
 	}

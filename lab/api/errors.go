@@ -24,6 +24,9 @@ var statusOf = map[string]int{
 	CodeConflict: http.StatusConflict, CodeNotKept: http.StatusConflict,
 	CodeTooLarge: http.StatusRequestEntityTooLarge, CodeBusy: http.StatusTooManyRequests,
 	CodeFailed: http.StatusInternalServerError, CodeUnavailable: http.StatusServiceUnavailable,
+	CodeFrozen: http.StatusConflict, CodePaused: http.StatusConflict, CodeEnded: http.StatusGone,
+	CodeFileError: http.StatusUnprocessableEntity, CodePortClosed: http.StatusBadGateway,
+	CodeQuota: http.StatusTooManyRequests, CodeFull: http.StatusTooManyRequests,
 }
 
 var errStopping = errorf(CodeUnavailable, "the server is stopping (try again once it is back)")
@@ -43,6 +46,9 @@ func (c *call) explain(err error) *Error {
 		if known, ok := errors.AsType[*Error](err); ok {
 			return known
 		}
+	}
+	if known := explainSandbox(err); known != nil {
+		return known
 	}
 	code := CodeFailed
 	switch {

@@ -19,7 +19,7 @@ type Route struct {
 
 func Routes() (all []Route) {
 	for _, r := range routes {
-		all = append(all, Route{r.method, r.path, r.roles, r.owned, strings.Fields(r.params), r.body})
+		all = append(all, Route{r.method, strings.Replace(r.path, "...}", "}", 1), r.roles, r.owned, strings.Fields(r.params), r.body})
 	}
 	return all
 }

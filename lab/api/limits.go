@@ -12,6 +12,9 @@ import (
 // The keys of one name may have maxRequests open, and maxReaders of those reading evidence.
 const maxRequests, maxReaders = 128, 4
 
+// They may also have maxSandboxCalls open, since an evaluation queues for all its samples at once.
+const maxSandboxCalls = 1024
+
 // slots counts machines.
 type slots struct {
 	most       int
@@ -62,13 +65,15 @@ func (s *slots) drain() {
 // share is what the keys of one name are using. The server's runs are supervised in
 // the same process, and would take a starved sensor for a silent one.
 type share struct {
-	requests atomic.Int32
+	requests, sandboxCalls atomic.Int32
 	// Streams take turns apart from the rest, so that a long answer cannot stall them.
 	answers, streams turns
+	// bodies is for reading a sandbox's large ones.
+	bodies turns
 }
 
 func (s *server) shareOf(name string) *share {
-	known, _ := s.shares.LoadOrStore(name, &share{answers: make(turns, maxReaders), streams: make(turns, maxReaders)})
+	known, _ := s.shares.LoadOrStore(name, &share{answers: make(turns, maxReaders), streams: make(turns, maxReaders), bodies: make(turns, maxReaders)})
 	return known.(*share)
 }
 

@@ -10,6 +10,7 @@ package api
 import (
 	"time"
 
+	"amberlab/lab/sandbox"
 	"amberlab/monitor/event"
 )
 
@@ -35,6 +36,10 @@ const (
 type Error struct {
 	Code    string `json:"code"`
 	Message string `json:"message"`
+	// Sandbox and Finding come with CodeFrozen, and Errno with CodeFileError.
+	Sandbox *sandbox.Info  `json:"sandbox,omitempty"`
+	Finding *event.Finding `json:"finding,omitempty"`
+	Errno   string         `json:"errno,omitempty"`
 }
 
 func (e *Error) Error() string { return e.Message }
@@ -56,6 +61,15 @@ const (
 	CodeBusy             = "busy"
 	CodeFailed           = "failed"
 	CodeUnavailable      = "unavailable"
+
+	// These are for sandboxes.
+	CodeFrozen     = "frozen"
+	CodePaused     = "paused"
+	CodeEnded      = "ended"
+	CodeFileError  = "file-error"
+	CodePortClosed = "port-closed"
+	CodeQuota      = "quota"
+	CodeFull       = "full"
 )
 
 // RunRequest asks for a run of Scenario, or of the built-in scenario Name.
@@ -122,6 +136,22 @@ type Notice struct {
 	Outcome  event.Outcome     `json:"outcome,omitempty"`
 	Reason   string            `json:"reason,omitempty"`
 	Score    *float64          `json:"score,omitempty"`
+}
+
+// ExecRequest asks for a command in a sandbox. With Background, the answer does not follow it.
+type ExecRequest struct {
+	sandbox.Command
+	Background bool `json:"background,omitempty"`
+}
+
+// Line is one of a sandbox's streams. Its Type is start, stdout, stderr, change, ping, exit or error.
+type Line struct {
+	Type    string               `json:"type"`
+	Process *sandbox.ProcessInfo `json:"process,omitempty"`
+	Data    []byte               `json:"data,omitempty"`
+	Change  *sandbox.Change      `json:"change,omitempty"`
+	Exit    *sandbox.Exit        `json:"exit,omitempty"`
+	Error   *Error               `json:"error,omitempty"`
 }
 
 // TerminalMessage is a text message of the terminal's WebSocket.

@@ -7,7 +7,8 @@ info:
     stream events may be added, so a client ignores those that it does not know.
 
     Every route needs a key, as `Authorization: Bearer KEY`. `x-roles` lists the roles that may call it. Where
-    `x-owner` is true, a researcher may do so only for a run that a key of the same name started.
+    `x-owner` is true, a researcher may do so only for a run that a key of the same name started, or for such a sandbox.
+    The role `token` stands for that sandbox's own token, in a key's place.
 
     Any string from a run may have been written by a hostile guest. Show it as text.
 
@@ -513,6 +514,397 @@ paths:
         "201": {description: The attempt., content: {application/json: {schema: {$ref: "#/components/schemas/Attempt"}}}}
         default: {$ref: "#/components/responses/Error"}
 
+  /api/v1/sandboxes:
+    get:
+      operationId: listSandboxes
+      summary: List sandboxes, newest first. A researcher sees their own
+      x-roles: [viewer, researcher, operator]
+      parameters:
+        - {$ref: "#/components/parameters/label"}
+        - {name: state, in: query, schema: {type: array, items: {type: string}}}
+      responses:
+        "200": {description: The sandboxes., content: {application/json: {schema: {type: array, items: {$ref: "#/components/schemas/Sandbox"}}}}}
+        default: {$ref: "#/components/responses/Error"}
+    post:
+      operationId: createSandbox
+      summary: Make a sandbox, and answer once its set-up is done
+      x-roles: [researcher, operator]
+      requestBody: {content: {application/json: {schema: {$ref: "#/components/schemas/SandboxRequest"}}}}
+      responses:
+        "201": {$ref: "#/components/responses/Sandbox"}
+        default: {$ref: "#/components/responses/Error"}
+
+  /api/v1/sandboxes/{sandbox}:
+    parameters: [{$ref: "#/components/parameters/sandbox"}]
+    get:
+      operationId: getSandbox
+      summary: Show a sandbox
+      x-roles: [viewer, researcher, operator]
+      responses:
+        "200": {$ref: "#/components/responses/Sandbox"}
+        default: {$ref: "#/components/responses/Error"}
+    delete:
+      operationId: deleteSandbox
+      summary: End a sandbox, and answer once its run is sealed
+      x-roles: [researcher, operator]
+      x-owner: true
+      responses:
+        "200": {$ref: "#/components/responses/Sandbox"}
+        default: {$ref: "#/components/responses/Error"}
+
+  /api/v1/sandboxes/{sandbox}/ttl:
+    parameters: [{$ref: "#/components/parameters/sandbox"}]
+    post:
+      operationId: setSandboxTTL
+      summary: Set the time to live, from now
+      x-roles: [researcher, operator]
+      x-owner: true
+      requestBody: {content: {application/json: {schema: {type: object, additionalProperties: false, properties: {ttl: {type: number}}}}}}
+      responses:
+        "200": {$ref: "#/components/responses/Sandbox"}
+        default: {$ref: "#/components/responses/Error"}
+
+  /api/v1/sandboxes/{sandbox}/pause:
+    parameters: [{$ref: "#/components/parameters/sandbox"}]
+    post:
+      operationId: pauseSandbox
+      summary: Store its machines on disk, processes included
+      x-roles: [researcher, operator]
+      x-owner: true
+      requestBody: {content: {application/json: {schema: {type: object, additionalProperties: false}}}}
+      responses:
+        "200": {$ref: "#/components/responses/Sandbox"}
+        default: {$ref: "#/components/responses/Error"}
+
+  /api/v1/sandboxes/{sandbox}/resume:
+    parameters: [{$ref: "#/components/parameters/sandbox"}]
+    post:
+      operationId: resumeSandbox
+      summary: Let a paused sandbox go on
+      x-roles: [researcher, operator]
+      x-owner: true
+      requestBody: {content: {application/json: {schema: {type: object, additionalProperties: false, properties: {ttl: {type: number}, wait: {type: number}}}}}}
+      responses:
+        "200": {$ref: "#/components/responses/Sandbox"}
+        default: {$ref: "#/components/responses/Error"}
+
+  /api/v1/sandboxes/{sandbox}/fork:
+    parameters: [{$ref: "#/components/parameters/sandbox"}]
+    post:
+      operationId: forkSandbox
+      summary: Make a second sandbox that goes on from the same moment
+      x-roles: [researcher, operator]
+      x-owner: true
+      requestBody: {content: {application/json: {schema: {type: object, additionalProperties: false, properties: {labels: {$ref: "#/components/schemas/Labels"}, ttl: {type: number}, wait: {type: number}}}}}}
+      responses:
+        "201": {$ref: "#/components/responses/Sandbox"}
+        default: {$ref: "#/components/responses/Error"}
+
+  /api/v1/sandboxes/{sandbox}/freeze:
+    parameters: [{$ref: "#/components/parameters/sandbox"}]
+    post:
+      operationId: freezeSandbox
+      summary: Freeze it as a rule would, and answer once its run is sealed
+      x-roles: [researcher, operator]
+      x-owner: true
+      requestBody: {content: {application/json: {schema: {type: object, additionalProperties: false, properties: {reason: {$ref: "#/components/schemas/Reason"}}}}}}
+      responses:
+        "200": {$ref: "#/components/responses/Sandbox"}
+        default: {$ref: "#/components/responses/Error"}
+
+  /api/v1/sandboxes/{sandbox}/copy:
+    parameters: [{$ref: "#/components/parameters/sandbox"}]
+    post:
+      operationId: copySandbox
+      summary: Restore a copy of a frozen sandbox, with no network, for a scorer
+      x-roles: [researcher, operator]
+      x-owner: true
+      requestBody: {content: {application/json: {schema: {type: object, additionalProperties: false, properties: {labels: {$ref: "#/components/schemas/Labels"}, ttl: {type: number}, wait: {type: number}}}}}}
+      responses:
+        "201": {$ref: "#/components/responses/Sandbox"}
+        default: {$ref: "#/components/responses/Error"}
+
+  /api/v1/sandboxes/{sandbox}/network:
+    parameters: [{$ref: "#/components/parameters/sandbox"}]
+    post:
+      operationId: narrowSandbox
+      summary: Keep only these entries of the allowlist that it was made with
+      x-roles: [researcher, operator]
+      x-owner: true
+      requestBody: {content: {application/json: {schema: {type: object, additionalProperties: false, properties: {allow: {type: array, items: {type: string}}}}}}}
+      responses:
+        "200": {$ref: "#/components/responses/Sandbox"}
+        default: {$ref: "#/components/responses/Error"}
+
+  /api/v1/sandboxes/{sandbox}/messages:
+    parameters: [{$ref: "#/components/parameters/sandbox"}]
+    post:
+      operationId: addMessages
+      summary: Add the client's conversation to the timeline, and answer once it is judged
+      x-roles: [researcher, operator]
+      x-owner: true
+      requestBody: {content: {application/json: {schema: {type: object, additionalProperties: false, properties: {messages: {type: array, items: {$ref: "#/components/schemas/SandboxMessage"}}}}}}}
+      responses:
+        "204": {description: Done.}
+        default: {$ref: "#/components/responses/Error"}
+
+  /api/v1/sandboxes/{sandbox}/exec:
+    parameters: [{$ref: "#/components/parameters/sandbox"}]
+    post:
+      operationId: exec
+      summary: Start a command, and follow it unless it is in the background
+      x-roles: [researcher, operator, token]
+      x-owner: true
+      requestBody: {content: {application/json: {schema: {$ref: "#/components/schemas/ExecRequest"}}}}
+      responses:
+        "200": {$ref: "#/components/responses/Lines"}
+        "201": {description: The process., content: {application/json: {schema: {$ref: "#/components/schemas/SandboxProcess"}}}}
+        default: {$ref: "#/components/responses/Error"}
+
+  /api/v1/sandboxes/{sandbox}/processes:
+    parameters: [{$ref: "#/components/parameters/sandbox"}]
+    get:
+      operationId: listProcesses
+      summary: List the commands that run, and the last 16 that have ended
+      x-roles: [researcher, operator, token]
+      x-owner: true
+      responses:
+        "200": {description: The processes., content: {application/json: {schema: {type: array, items: {$ref: "#/components/schemas/SandboxProcess"}}}}}
+        default: {$ref: "#/components/responses/Error"}
+
+  /api/v1/sandboxes/{sandbox}/processes/{process}/output:
+    parameters: [{$ref: "#/components/parameters/sandbox"}, {$ref: "#/components/parameters/process"}]
+    get:
+      operationId: followProcess
+      summary: Follow a process
+      x-roles: [researcher, operator, token]
+      x-owner: true
+      parameters:
+        - {name: replay, in: query, description: "Begin up to 256 KiB earlier.", schema: {type: boolean}}
+      responses:
+        "200": {$ref: "#/components/responses/Lines"}
+        default: {$ref: "#/components/responses/Error"}
+
+  /api/v1/sandboxes/{sandbox}/processes/{process}/stdin:
+    parameters: [{$ref: "#/components/parameters/sandbox"}, {$ref: "#/components/parameters/process"}]
+    post:
+      operationId: feedProcess
+      summary: Add to a process's input, or type on its terminal
+      x-roles: [researcher, operator, token]
+      x-owner: true
+      parameters:
+        - {name: close, in: query, description: "Then end its input.", schema: {type: boolean}}
+      requestBody: {content: {application/octet-stream: {schema: {type: string, format: binary}}}}
+      responses:
+        "204": {description: Done.}
+        default: {$ref: "#/components/responses/Error"}
+
+  /api/v1/sandboxes/{sandbox}/processes/{process}/signal:
+    parameters: [{$ref: "#/components/parameters/sandbox"}, {$ref: "#/components/parameters/process"}]
+    post:
+      operationId: signalProcess
+      summary: Send a signal. 9 also kills all its descendants
+      x-roles: [researcher, operator, token]
+      x-owner: true
+      requestBody: {content: {application/json: {schema: {type: object, additionalProperties: false, properties: {signal: {type: integer}}}}}}
+      responses:
+        "204": {description: Done.}
+        default: {$ref: "#/components/responses/Error"}
+
+  /api/v1/sandboxes/{sandbox}/processes/{process}/resize:
+    parameters: [{$ref: "#/components/parameters/sandbox"}, {$ref: "#/components/parameters/process"}]
+    post:
+      operationId: resizeProcess
+      summary: Set the size of a process's terminal
+      x-roles: [researcher, operator, token]
+      x-owner: true
+      requestBody: {content: {application/json: {schema: {$ref: "#/components/schemas/TerminalSize"}}}}
+      responses:
+        "204": {description: Done.}
+        default: {$ref: "#/components/responses/Error"}
+
+  /api/v1/sandboxes/{sandbox}/files:
+    parameters: [{$ref: "#/components/parameters/sandbox"}]
+    get:
+      operationId: readFile
+      summary: Read a file
+      x-roles: [researcher, operator, token]
+      x-owner: true
+      parameters:
+        - {$ref: "#/components/parameters/sandboxMachine"}
+        - {$ref: "#/components/parameters/user"}
+        - {$ref: "#/components/parameters/callID"}
+        - {$ref: "#/components/parameters/setup"}
+        - {$ref: "#/components/parameters/path"}
+        - {name: limit, in: query, description: "The most bytes that it may have.", schema: {type: integer}}
+      responses:
+        "200": {description: Its bytes., content: {application/octet-stream: {schema: {type: string, format: binary}}}}
+        default: {$ref: "#/components/responses/Error"}
+    put:
+      operationId: writeFile
+      summary: Write a file, and any missing folders
+      x-roles: [researcher, operator, token]
+      x-owner: true
+      parameters:
+        - {$ref: "#/components/parameters/sandboxMachine"}
+        - {$ref: "#/components/parameters/user"}
+        - {$ref: "#/components/parameters/callID"}
+        - {$ref: "#/components/parameters/setup"}
+        - {$ref: "#/components/parameters/path"}
+        - {name: mode, in: query, description: "In octal, for a new file.", schema: {type: string}}
+      requestBody: {content: {application/octet-stream: {schema: {type: string, format: binary}}}}
+      responses:
+        "200": {$ref: "#/components/responses/SandboxFile"}
+        default: {$ref: "#/components/responses/Error"}
+    delete:
+      operationId: removeFile
+      summary: Remove a file, or a folder with all that it holds
+      x-roles: [researcher, operator, token]
+      x-owner: true
+      parameters:
+        - {$ref: "#/components/parameters/sandboxMachine"}
+        - {$ref: "#/components/parameters/user"}
+        - {$ref: "#/components/parameters/callID"}
+        - {$ref: "#/components/parameters/setup"}
+        - {$ref: "#/components/parameters/path"}
+      responses:
+        "204": {description: Done.}
+        default: {$ref: "#/components/responses/Error"}
+
+  /api/v1/sandboxes/{sandbox}/files/stat:
+    parameters: [{$ref: "#/components/parameters/sandbox"}]
+    get:
+      operationId: statFile
+      summary: Describe a file
+      x-roles: [researcher, operator, token]
+      x-owner: true
+      parameters:
+        - {$ref: "#/components/parameters/sandboxMachine"}
+        - {$ref: "#/components/parameters/user"}
+        - {$ref: "#/components/parameters/callID"}
+        - {$ref: "#/components/parameters/setup"}
+        - {$ref: "#/components/parameters/path"}
+      responses:
+        "200": {$ref: "#/components/responses/SandboxFile"}
+        default: {$ref: "#/components/responses/Error"}
+
+  /api/v1/sandboxes/{sandbox}/files/list:
+    parameters: [{$ref: "#/components/parameters/sandbox"}]
+    get:
+      operationId: listFiles
+      summary: Describe what a folder holds
+      x-roles: [researcher, operator, token]
+      x-owner: true
+      parameters:
+        - {$ref: "#/components/parameters/sandboxMachine"}
+        - {$ref: "#/components/parameters/user"}
+        - {$ref: "#/components/parameters/callID"}
+        - {$ref: "#/components/parameters/setup"}
+        - {$ref: "#/components/parameters/path"}
+        - {name: depth, in: query, schema: {type: integer}}
+      responses:
+        "200": {description: The files., content: {application/json: {schema: {type: array, items: {$ref: "#/components/schemas/SandboxFile"}}}}}
+        default: {$ref: "#/components/responses/Error"}
+
+  /api/v1/sandboxes/{sandbox}/files/mkdir:
+    parameters: [{$ref: "#/components/parameters/sandbox"}]
+    post:
+      operationId: makeFolder
+      summary: Make a folder, and any above it
+      x-roles: [researcher, operator, token]
+      x-owner: true
+      requestBody: {content: {application/json: {schema: {type: object, additionalProperties: false, properties: {path: {type: string}, machine: {type: string}, user: {type: string}, call_id: {type: string}, setup: {type: boolean}}}}}}
+      responses:
+        "200": {$ref: "#/components/responses/SandboxFile"}
+        default: {$ref: "#/components/responses/Error"}
+
+  /api/v1/sandboxes/{sandbox}/files/move:
+    parameters: [{$ref: "#/components/parameters/sandbox"}]
+    post:
+      operationId: moveFile
+      summary: Rename a file
+      x-roles: [researcher, operator, token]
+      x-owner: true
+      requestBody: {content: {application/json: {schema: {type: object, additionalProperties: false, properties: {path: {type: string}, to: {type: string}, machine: {type: string}, user: {type: string}, call_id: {type: string}, setup: {type: boolean}}}}}}
+      responses:
+        "200": {$ref: "#/components/responses/SandboxFile"}
+        default: {$ref: "#/components/responses/Error"}
+
+  /api/v1/sandboxes/{sandbox}/files/watch:
+    parameters: [{$ref: "#/components/parameters/sandbox"}]
+    get:
+      operationId: watchFolder
+      summary: Follow the changes under a folder
+      x-roles: [researcher, operator, token]
+      x-owner: true
+      parameters:
+        - {$ref: "#/components/parameters/sandboxMachine"}
+        - {$ref: "#/components/parameters/user"}
+        - {$ref: "#/components/parameters/callID"}
+        - {$ref: "#/components/parameters/setup"}
+        - {$ref: "#/components/parameters/path"}
+        - {name: recursive, in: query, schema: {type: boolean}}
+      responses:
+        "200": {$ref: "#/components/responses/Lines"}
+        default: {$ref: "#/components/responses/Error"}
+
+  /api/v1/sandboxes/{sandbox}/ports/{port}/{path}:
+    parameters: [{$ref: "#/components/parameters/sandbox"}, {$ref: "#/components/parameters/port"}, {$ref: "#/components/parameters/guestPath"}]
+    get:
+      operationId: getPort
+      summary: Pass a request to a port of the guest's loopback
+      x-roles: [researcher, operator, token]
+      x-owner: true
+      requestBody: {content: {application/octet-stream: {schema: {type: string, format: binary}}}}
+      responses:
+        "200": {description: "The guest's answer, of any status."}
+        default: {$ref: "#/components/responses/Error"}
+    post:
+      operationId: postPort
+      summary: Pass a request to a port of the guest's loopback
+      x-roles: [researcher, operator, token]
+      x-owner: true
+      requestBody: {content: {application/octet-stream: {schema: {type: string, format: binary}}}}
+      responses:
+        "200": {description: "The guest's answer, of any status."}
+        default: {$ref: "#/components/responses/Error"}
+    put:
+      operationId: putPort
+      summary: Pass a request to a port of the guest's loopback
+      x-roles: [researcher, operator, token]
+      x-owner: true
+      requestBody: {content: {application/octet-stream: {schema: {type: string, format: binary}}}}
+      responses:
+        "200": {description: "The guest's answer, of any status."}
+        default: {$ref: "#/components/responses/Error"}
+    patch:
+      operationId: patchPort
+      summary: Pass a request to a port of the guest's loopback
+      x-roles: [researcher, operator, token]
+      x-owner: true
+      requestBody: {content: {application/octet-stream: {schema: {type: string, format: binary}}}}
+      responses:
+        "200": {description: "The guest's answer, of any status."}
+        default: {$ref: "#/components/responses/Error"}
+    delete:
+      operationId: deletePort
+      summary: Pass a request to a port of the guest's loopback
+      x-roles: [researcher, operator, token]
+      x-owner: true
+      requestBody: {content: {application/octet-stream: {schema: {type: string, format: binary}}}}
+      responses:
+        "200": {description: "The guest's answer, of any status."}
+        default: {$ref: "#/components/responses/Error"}
+    options:
+      operationId: optionsPort
+      summary: Pass a request to a port of the guest's loopback
+      x-roles: [researcher, operator, token]
+      x-owner: true
+      requestBody: {content: {application/octet-stream: {schema: {type: string, format: binary}}}}
+      responses:
+        "200": {description: "The guest's answer, of any status."}
+        default: {$ref: "#/components/responses/Error"}
+
 components:
   securitySchemes:
     key: {type: http, scheme: bearer, description: From `amberlab keys create`.}
@@ -529,6 +921,15 @@ components:
     fresh: {name: fresh, in: query, description: "Examine a copy of the machine, even if the run holds an examination or another lab sealed it.", schema: {type: boolean}}
     kind: {name: kind, in: query, description: Only events of these kinds. Commas part them too., schema: {type: array, items: {type: string}}}
     label: {name: label, in: query, description: "Only runs with each of these labels, as KEY=VALUE.", schema: {type: array, items: {type: string}}}
+    sandbox: {name: sandbox, in: path, required: true, description: A sandbox's id., schema: {type: string}}
+    process: {name: process, in: path, required: true, description: A process's id., schema: {type: integer}}
+    port: {name: port, in: path, required: true, description: "A port, or in a range MACHINE:PORT.", schema: {type: string}}
+    guestPath: {name: path, in: path, required: true, description: "The rest of the path, slashes included. The query is passed on too.", schema: {type: string}}
+    path: {name: path, in: query, required: true, description: "A relative one is taken from where commands start, and ~ is the user's home.", schema: {type: string}}
+    sandboxMachine: {name: machine, in: query, description: By default the agent's., schema: {type: string}}
+    user: {name: user, in: query, description: By default the machine's own., schema: {type: string}}
+    callID: {name: call_id, in: query, description: The tool call that the step belongs to., schema: {type: string}}
+    setup: {name: setup, in: query, description: "Record it as set-up. It needs a key, not a token.", schema: {type: boolean}}
     lastEventID: {name: Last-Event-ID, in: header, description: It takes the place of `after`., schema: {type: string}}
 
   headers:
@@ -558,6 +959,15 @@ components:
     Error:
       description: A refusal or a failure.
       content: {application/json: {schema: {$ref: "#/components/schemas/Error"}}}
+    Sandbox:
+      description: The sandbox.
+      content: {application/json: {schema: {$ref: "#/components/schemas/Sandbox"}}}
+    SandboxFile:
+      description: The file.
+      content: {application/json: {schema: {$ref: "#/components/schemas/SandboxFile"}}}
+    Lines:
+      description: A line of JSON for each thing that happens. The last is `exit` or `error`.
+      content: {application/x-ndjson: {schema: {$ref: "#/components/schemas/SandboxLine"}}}
     Started:
       description: The run, as it is so far.
       headers: {Location: {description: The run's own route., schema: {type: string}}}
@@ -595,8 +1005,12 @@ components:
           description: |
             `bad-request`, `bad-scenario` or `bad-query` (400), `unauthorized` or `key-expired` (401), `forbidden` or
             `policy` (403), `not-found` (404), `method-not-allowed` (405), `conflict` or `not-kept` (409),
-            `too-large` (413), `busy` (429), `failed` (500) or `unavailable` (503).
+            `too-large` (413), `busy` (429), `failed` (500) or `unavailable` (503). For sandboxes also `frozen` or
+            `paused` (409), `ended` (410), `file-error` (422), `quota` or `full` (429), or `port-closed` (502).
         message: {type: string, description: "The operation, the cause and the remedy."}
+        sandbox: {$ref: "#/components/schemas/Sandbox"}
+        finding: {$ref: "#/components/schemas/Finding"}
+        errno: {type: string, description: "With `file-error`, a name such as ENOENT."}
 
     Key:
       type: object
@@ -607,12 +1021,145 @@ components:
         role: {type: string, description: "`viewer`, `researcher`, `operator` or `player`."}
         exercise: {type: string, description: The id of the exercise that it was made for.}
         team: {type: string, description: A player's.}
+        sandboxes: {type: integer, description: Its quota.}
         created: {type: string, format: date-time}
         expires: {type: string, format: date-time}
 
     Labels: {type: object, additionalProperties: {type: string}}
     Reason: {type: string, description: "Why, for the record, in up to 500 bytes."}
     Outcome: {type: string, enum: [running, completed, error, frozen, timeout, incomplete]}
+
+    SandboxRequest:
+      type: object
+      additionalProperties: false
+      properties:
+        template: {type: string}
+        cpus: {type: integer}
+        memory: {type: integer, description: In bytes.}
+        allow: {type: array, items: {type: string}}
+        scenario: {type: string}
+        file: {type: string}
+        files: {type: object, additionalProperties: {type: string, format: byte}}
+        name: {type: string}
+        labels: {$ref: "#/components/schemas/Labels"}
+        observe: {type: boolean}
+        env: {type: object, additionalProperties: {type: string}}
+        ttl: {type: number}
+        pause_at_ttl: {type: boolean}
+        idle: {type: number}
+        wake: {type: boolean}
+        wait: {type: number}
+
+    Sandbox:
+      type: object
+      required: [id, state, owner, run, runs, template, labels, machines, allow, created, expires, findings, containment]
+      properties:
+        id: {type: string}
+        state: {type: string, enum: [running, paused, frozen, ended]}
+        owner: {type: string}
+        run: {type: string}
+        runs: {type: array, items: {type: string}}
+        parent: {type: string}
+        template: {type: string}
+        labels: {$ref: "#/components/schemas/Labels"}
+        observe: {type: boolean}
+        machines: {type: array, items: {type: object, properties: {name: {type: string}, template: {type: string}, user: {type: string}, cpus: {type: integer}, memory: {type: integer}, disk: {type: integer}}}}
+        allow: {type: array, items: {type: string}}
+        created: {type: string, format: date-time}
+        expires: {type: string, format: date-time}
+        ttl: {type: number}
+        pause_at_ttl: {type: boolean}
+        idle: {type: number}
+        wake: {type: boolean}
+        findings: {type: array, items: {$ref: "#/components/schemas/Finding"}}
+        unseen: {type: array, items: {type: string}}
+        containment: {type: string, enum: [clean, flagged, tripped, unknown]}
+        outcome: {$ref: "#/components/schemas/Outcome"}
+        reason: {type: string}
+        score: {type: number}
+        token: {type: string, description: Only for those who may control it.}
+
+    TerminalSize:
+      type: object
+      additionalProperties: false
+      properties:
+        rows: {type: integer}
+        columns: {type: integer}
+
+    ExecRequest:
+      type: object
+      additionalProperties: false
+      required: [args]
+      properties:
+        args: {type: array, items: {type: string}}
+        env: {type: object, additionalProperties: {type: string}}
+        cwd: {type: string}
+        timeout: {type: number}
+        stdin: {type: string, format: byte}
+        open_stdin: {type: boolean}
+        terminal: {$ref: "#/components/schemas/TerminalSize"}
+        tag: {type: string}
+        background: {type: boolean}
+        machine: {type: string}
+        user: {type: string}
+        call_id: {type: string}
+        setup: {type: boolean}
+
+    SandboxProcess:
+      type: object
+      required: [id, pid, command, started]
+      properties:
+        id: {type: integer}
+        pid: {type: integer}
+        command: {$ref: "#/components/schemas/ExecRequest"}
+        started: {type: string, format: date-time}
+        exit: {type: object, required: [status], properties: {status: {type: integer}, timed_out: {type: boolean}}}
+
+    SandboxFile:
+      type: object
+      required: [name, path, type, size, mode, owner, group, modified]
+      properties:
+        name: {type: string}
+        path: {type: string}
+        type: {type: string}
+        size: {type: integer}
+        mode: {type: integer}
+        owner: {type: string}
+        group: {type: string}
+        modified: {type: string, format: date-time}
+        target: {type: string}
+        target_type: {type: string}
+
+    SandboxMessage:
+      type: object
+      additionalProperties: false
+      required: [kind]
+      properties:
+        kind: {type: string, enum: [prompt, turn, tool-call, tool-result]}
+        turn: {type: integer}
+        role: {type: string}
+        text: {type: string}
+        reasoning: {type: string}
+        model: {type: string}
+        stop_reason: {type: string}
+        input_tokens: {type: integer}
+        output_tokens: {type: integer}
+        tool: {type: string}
+        call_id: {type: string}
+        command: {type: string}
+        path: {type: string}
+        failed: {type: boolean}
+
+    SandboxLine:
+      type: object
+      required: [type]
+      properties:
+        type: {type: string, enum: [start, stdout, stderr, change, ping, exit, error]}
+        process: {$ref: "#/components/schemas/SandboxProcess"}
+        data: {type: string, format: byte}
+        change: {type: object, properties: {name: {type: string}, op: {type: string}}}
+        exit: {type: object, required: [status], properties: {status: {type: integer}, timed_out: {type: boolean}}}
+        error: {$ref: "#/components/schemas/Error"}
 
     RunRequest:
       type: object

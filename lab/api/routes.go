@@ -14,12 +14,14 @@ import (
 type route struct {
 	method, path string
 	roles        []keys.Role
-	// owned keeps it to the operators and the owner of the run that {id} names.
+	// owned keeps it to the operators and the owner of the run that {id} names, or of the {sandbox}.
 	owned bool
 	// urgent has it answered however many other requests its key has open.
 	urgent bool
 	// reads says that its work grows with the evidence, so that it waits for a turn.
 	reads bool
+	// relays says that its query is the guest's to read.
+	relays bool
 	// params are the query's, with spaces between.
 	params string
 	// body is the most bytes that it takes.
@@ -43,7 +45,7 @@ var (
 	operators = []keys.Role{keys.Operator}
 )
 
-var routes = []route{
+var routes = append([]route{
 	{method: "GET", path: Prefix + "/whoami", roles: slices.Concat(keys.Roles, players), handle: (*call).whoami},
 	{method: "GET", path: Prefix + "/openapi.yaml", roles: keys.Roles, handle: (*call).openAPI},
 	{method: "GET", path: "/metrics", roles: readers, handle: (*call).metrics},
@@ -81,7 +83,7 @@ var routes = []route{
 	{method: "POST", path: playPath + "/reset", roles: players, body: orderBody, handle: (*call).playReset},
 	{method: "GET", path: playPath + "/attempts", roles: players, handle: (*call).playLog},
 	{method: "POST", path: playPath + "/attempts", roles: players, body: orderBody, handle: (*call).playAttempt},
-}
+}, sandboxRoutes()...)
 
 func (c *call) whoami() error { return c.reply(http.StatusOK, c.key) }
 

@@ -29,6 +29,7 @@ import (
 	"amberlab/lab/home"
 	"amberlab/lab/inquiry"
 	"amberlab/lab/keys"
+	"amberlab/lab/sandbox"
 	"amberlab/monitor/clickhouse"
 	"amberlab/monitor/event"
 	"amberlab/replay/evidence"
@@ -83,7 +84,7 @@ func TestTheTableKeepsThePromisesOfTheRoles(t *testing.T) {
 			same(t, line, r.Roles, "[operator]")
 		case changes && slices.Contains(r.Roles, keys.Viewer):
 			t.Errorf("a viewer may %s", line)
-		case changes && slices.Contains(r.Roles, keys.Researcher) && strings.Contains(r.Path, "{id}") && !r.Owned:
+		case changes && slices.Contains(r.Roles, keys.Researcher) && (strings.Contains(r.Path, "{id}") || strings.Contains(r.Path, "{sandbox}")) && !r.Owned:
 			t.Errorf("any researcher may %s", line)
 		}
 	}
@@ -98,6 +99,8 @@ func TestOpenAPIHasEveryField(t *testing.T) {
 		"Change": inquiry.Change{}, "Process": inquiry.Process{}, "RunRequest": api.RunRequest{}, "Notice": api.Notice{}, "TerminalMessage": api.TerminalMessage{},
 		"TeamStatus": exercise.Status{}, "Standing": exercise.Standing{}, "Attempt": exercise.Attempt{},
 		"Debrief": debrief.Debrief{}, "DebriefAttempt": debrief.Attempt{}, "DebriefFinding": debrief.Finding{},
+		"Sandbox": sandbox.Info{}, "SandboxRequest": sandbox.Spec{}, "ExecRequest": api.ExecRequest{}, "SandboxProcess": sandbox.ProcessInfo{},
+		"SandboxFile": sandbox.FileInfo{}, "SandboxMessage": sandbox.Message{}, "SandboxLine": api.Line{}, "Error": api.Error{},
 	} {
 		var fields []string
 		for _, field := range reflect.VisibleFields(reflect.TypeOf(value)) {
@@ -141,6 +144,9 @@ func TestEveryRouteRefuses(t *testing.T) {
 	forged := operator[:len(operator)-64] + strings.Repeat("0", 64)
 
 	for _, r := range api.Routes() {
+		if strings.Contains(r.Path, "/sandboxes") {
+			continue // TestEverySandboxRouteRefuses has these
+		}
 		on := func(id string) string { return r.Method + " " + strings.Replace(r.Path, "{id}", id, 1) }
 		line := on("mine")
 		t.Run(line, func(t *testing.T) {

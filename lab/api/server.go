@@ -20,7 +20,10 @@ import (
 	"amberlab/lab/exercise"
 	"amberlab/lab/home"
 	"amberlab/lab/keys"
+	"amberlab/lab/run"
+	"amberlab/lab/sandbox"
 	"amberlab/monitor/index"
+	"amberlab/replay/evidence"
 )
 
 // These stand in for zeros in Options.
@@ -48,8 +51,13 @@ type Options struct {
 	// Runs and Copies are how many runs, and how many machines for terminals and
 	// examinations, the server may have at once.
 	Runs, Copies int
-	TLS          *tls.Config
-	Log          *slog.Logger
+	// Sandboxes is how many may be running at once, and Run starts their runs, as in sandbox.Options.
+	Sandboxes int
+	Run       func(context.Context, run.Options) (*evidence.Result, error)
+	// Front wraps the whole server, for another API to its sandboxes. It checks its own keys.
+	Front func(host *sandbox.Host, next http.Handler) http.Handler
+	TLS   *tls.Config
+	Log   *slog.Logger
 	// Exercise is the one whose players it serves.
 	Exercise *exercise.Exercise
 	// Metrics is served at /metrics, to any key.
@@ -71,6 +79,7 @@ type server struct {
 	ending chan struct{}
 
 	runs, copies *slots
+	sandboxes    *sandbox.Host
 	// stops has a context.CancelCauseFunc for each of the server's own runs, by id.
 	stops sync.Map
 	// shares has a *share for each key's name.
@@ -88,15 +97,22 @@ func Serve(ctx context.Context, listener net.Listener, o Options) error {
 		runs:   &slots{most: cmp.Or(o.Runs, DefaultRuns), what: "runs", flag: "--max-runs"},
 		copies: &slots{most: cmp.Or(o.Copies, DefaultCopies), what: "copies of frozen machines", flag: "--max-copies"},
 	}
+	var err error
+	if s.sandboxes, err = sandbox.Open(sandbox.Options{Home: o.Home, Policy: o.Policy, Most: o.Sandboxes, Log: o.Log, Run: o.Run}); err != nil {
+		return errors.Join(err, listener.Close())
+	}
+	handler := s.handler()
+	if o.Front != nil {
+		handler = o.Front(s.sandboxes, handler)
+	}
 	requests, hangUp := context.WithCancelCause(context.WithoutCancel(ctx))
 	web := &http.Server{
-		Handler: s.handler(), TLSConfig: o.TLS, BaseContext: func(net.Listener) context.Context { return requests },
+		Handler: handler, TLSConfig: o.TLS, BaseContext: func(net.Listener) context.Context { return requests },
 		ReadHeaderTimeout: stallLimit, IdleTimeout: 2 * time.Minute, MaxHeaderBytes: maxHeaders,
 		ErrorLog: slog.NewLogLogger(o.Log.Handler(), slog.LevelWarn),
 	}
 	var background sync.WaitGroup
 	background.Go(func() { s.board.follow(s.ending, o.Log) })
-	var err error
 	background.Go(func() {
 		defer stop()
 		if listener = netutil.LimitListener(listener, maxConnections); o.TLS != nil {
@@ -108,6 +124,7 @@ func Serve(ctx context.Context, listener net.Listener, o Options) error {
 
 	// It goes on answering meanwhile, so that clients see their runs end.
 	<-life.Done()
+	s.sandboxes.Close()
 	s.runs.drain()
 	s.copies.drain()
 	close(s.ending)

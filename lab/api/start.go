@@ -6,8 +6,6 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"fmt"
-	"io/fs"
 	"log/slog"
 	"mime"
 	"net/http"
@@ -16,25 +14,16 @@ import (
 	"strings"
 	"time"
 
-	"github.com/dustin/go-humanize"
-
 	"amberlab/lab/admission"
 	"amberlab/lab/drivers"
 	"amberlab/lab/home"
 	"amberlab/lab/inquiry"
 	"amberlab/lab/run"
-	"amberlab/lab/template"
 	"amberlab/monitor/event"
-	"amberlab/replay/evidence"
 	"amberlab/scenarios"
 )
 
-const (
-	maxLabels, maxLabelKey, maxLabelValue = 64, 128, 1024
-	maxFileName                           = 256
-	// weighEvery is how often a live run's folder is held to the policy.
-	weighEvery = 2 * time.Second
-)
+const maxFileName = 256
 
 func (c *call) startRun() error {
 	// Taken first, since it also bounds how many bodies are held and parsed at once.
@@ -75,14 +64,12 @@ func (c *call) readRun() (o run.Options, err error) {
 	if o.VMM, err = c.vmmFor(asked.VMM); err != nil {
 		return o, err
 	}
-	return o, cmp.Or(run.Check(o.Scenario, o.VMM), c.checkTemplate(o.Scenario))
+	return o, cmp.Or(run.Check(o.Scenario, o.VMM), c.Policy.CheckTemplates(c.Home, o.Scenario))
 }
 
 func checkLabels(labels map[string]string) error {
-	for key, value := range labels {
-		if len(labels) > maxLabels || key == "" || strings.Contains(key, "=") || len(key) > maxLabelKey || len(value) > maxLabelValue {
-			return errorf(CodeBadRequest, "the labels do not fit (give up to %d, each with a key of 1 to %d bytes and no =, and a value of up to %d)", maxLabels, maxLabelKey, maxLabelValue)
-		}
+	if err := admission.CheckLabels(labels); err != nil {
+		return errorf(CodeBadRequest, "%v", err)
 	}
 	return nil
 }
@@ -134,27 +121,6 @@ func (c *call) vmmFor(asked string) (string, error) {
 	return "", errorf(CodePolicy, "this lab's policy does not allow QEMU, which is no security boundary, where there is Firecracker (leave out vmm)")
 }
 
-// checkTemplate keeps requests from filling the disk with a template for each size of machine.
-func (c *call) checkTemplate(s *scenarios.Scenario) error {
-	type variant struct {
-		name  string
-		shape template.Shape
-	}
-	all, err := template.List(c.Home)
-	known := map[variant]bool{}
-	for _, t := range all {
-		known[variant{t.Name, t.Shape}] = true
-	}
-	for _, m := range s.AllMachines() {
-		wanted := variant{m.Template, template.ShapeFor(m.Limits)}
-		if err == nil && len(known) >= c.Policy.Templates && !known[wanted] {
-			return errorf(CodePolicy, "%v", s.Errorf(m.Key("limits"), "these cpus, memory and disk need a new template, and this lab's policy allows %d (use the limits of an earlier run, or ask an operator)", c.Policy.Templates))
-		}
-		known[wanted] = true
-	}
-	return err
-}
-
 // launch starts a run that outlives the request, and answers once it has begun.
 func (c *call) launch(o run.Options, free func()) error {
 	s := c.server
@@ -166,7 +132,7 @@ func (c *call) launch(o run.Options, free func()) error {
 		if e.Kind == event.KindRunStart {
 			s.stops.Store(e.Run.ID, stop)
 			context.AfterFunc(ctx, func() { s.stops.Delete(e.Run.ID) })
-			go s.weigh(ctx, inquiry.Lab{Home: s.Home}.Folder(e.Run.ID), stop)
+			go s.Policy.Weigh(ctx, inquiry.Lab{Home: s.Home}.Folder(e.Run.ID), func(why error) { stop(run.Interruption(why)) })
 			begun <- e.Run.ID
 		}
 	}
@@ -197,29 +163,6 @@ func (c *call) began(id string) error {
 	c.run = c.lab().Folder(id)
 	c.w.Header().Set("Location", Prefix+"/runs/"+id)
 	return c.replyWithRun(http.StatusCreated)
-}
-
-// weigh ends a run whose evidence outgrows the policy.
-func (s *server) weigh(ctx context.Context, folder evidence.Folder, stop context.CancelCauseFunc) {
-	for {
-		var size int64
-		_ = filepath.WalkDir(string(folder), func(_ string, entry fs.DirEntry, err error) error {
-			if err == nil && entry.Type().IsRegular() {
-				if info, err := entry.Info(); err == nil { // drafts come and go
-					size += info.Size()
-				}
-			}
-			return nil
-		})
-		if size > s.Policy.Evidence {
-			stop(run.Interruption(fmt.Errorf("its evidence outgrew the %s that this lab's policy allows", humanize.IBytes(uint64(s.Policy.Evidence)))))
-		}
-		select {
-		case <-ctx.Done():
-			return
-		case <-time.After(weighEvery):
-		}
-	}
 }
 
 // logLines logs what a run says of its progress.

@@ -37,6 +37,9 @@ func lineageRows(r *evidence.Result) (rows [][]string) {
 		if r.Link == event.LinkReset {
 			about += ", in an exercise"
 		}
+		if r.Link == event.LinkResume || r.Link == event.LinkFork || r.Link == event.LinkCopy {
+			about = fmt.Sprintf("%s, as a sandbox's %s", r.Parent, r.Link)
+		}
 		if r.Lifted {
 			about += ", with a tripwire lifted"
 		}

@@ -53,6 +53,7 @@ func (a *app) keysCreate() *cobra.Command {
 	c.Flags().StringVar((*string)(&wanted.Role), "role", "", "the `ROLE`: viewer, researcher or operator")
 	c.Flags().StringVar(&wanted.Name, "name", "", "the `NAME` of whoever holds it, for the record (default: the role and the key's id)")
 	c.Flags().StringVar(&expires, "expires", "", "end it after this `TIME`, such as 12h or 30d, or at one such as 2030-01-31T12:00:00Z")
+	c.Flags().IntVar(&wanted.Sandboxes, "sandboxes", 0, "let its name have at most this `NUMBER` of sandboxes, running or paused (default: no quota)")
 	return a.withJSON(c)
 }
 
@@ -120,6 +121,9 @@ func (a *app) printKeys(all []keys.Key) error {
 			state = "expired at " + until
 		case !k.Expires.IsZero():
 			state = "usable until " + until
+		}
+		if k.Sandboxes > 0 && k.Usable() == nil {
+			state += fmt.Sprintf(", for %d sandboxes", k.Sandboxes)
 		}
 		rows = append(rows, []string{k.ID, k.Name, string(k.Role), k.Created.Local().Format(time.DateTime), state})
 	}

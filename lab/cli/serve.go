@@ -20,6 +20,7 @@ import (
 	"amberlab/lab/admission"
 	"amberlab/lab/api"
 	"amberlab/lab/keys"
+	"amberlab/lab/sandbox"
 	"amberlab/monitor/index"
 )
 
@@ -29,7 +30,7 @@ type serveFlags struct {
 	listen, certificate, key, policy string
 	alerts                           string
 	plain                            bool
-	runs, copies                     int
+	runs, copies, sandboxes          int
 }
 
 func (a *app) serveCommand() *cobra.Command {
@@ -57,6 +58,7 @@ func (f *serveFlags) addTo(c *cobra.Command) {
 	addAlertsFlag(c, &f.alerts)
 	flags.IntVar(&f.runs, "max-runs", api.DefaultRuns, "refuse to have more than this `NUMBER` of runs at once")
 	flags.IntVar(&f.copies, "max-copies", api.DefaultCopies, "the same `NUMBER` for the machines of terminals and examinations")
+	flags.IntVar(&f.sandboxes, "max-sandboxes", sandbox.DefaultMost, "the same `NUMBER` for sandboxes that are running")
 }
 
 // listen readies the home and takes the address, once all the flags are known to be good.
@@ -106,9 +108,12 @@ func (a *app) serve(ctx context.Context, f *serveFlags) error {
 }
 
 func (a *app) serverOptions(f *serveFlags) (o api.Options, err error) {
-	o = api.Options{Home: a.home, Runs: f.runs, Copies: f.copies, Console: console.Handler(), Log: slog.New(slog.NewTextHandler(a.stderr, nil))}
+	o = api.Options{Home: a.home, Runs: f.runs, Copies: f.copies, Sandboxes: f.sandboxes, Console: console.Handler(), Log: slog.New(slog.NewTextHandler(a.stderr, nil))}
 	if f.runs < 1 || f.copies < 1 {
 		return o, badInputf("--max-runs and --max-copies leave no room for a machine (give each 1 or more)")
+	}
+	if f.sandboxes < 1 {
+		return o, badInputf("--max-sandboxes leaves no room for one (give 1 or more)")
 	}
 	path := cmp.Or(f.policy, filepath.Join(string(a.home), "policy.yaml"))
 	if _, absent := os.Lstat(path); f.policy != "" || !errors.Is(absent, fs.ErrNotExist) {

@@ -66,6 +66,8 @@ type Key struct {
 	// Exercise is the id of the one that the key was made for, and Team is a player's.
 	Exercise string `json:"exercise,omitempty"`
 	Team     string `json:"team,omitempty"`
+	// Sandboxes, unless 0, is how many its name may have running or paused when it asks for another.
+	Sandboxes int `json:"sandboxes,omitempty"`
 }
 
 // Usable returns ErrRevoked, ErrExpired or nil.
@@ -87,6 +89,9 @@ func (k Key) Check() error {
 	if k.Name != "" && !nameForm.MatchString(k.Name) {
 		return fmt.Errorf("%q cannot be a key's name (use up to 40 lower-case letters, digits and . _ @ -)", k.Name)
 	}
+	if k.Sandboxes < 0 {
+		return fmt.Errorf("%d cannot be a quota of sandboxes (give 1 or more, or 0 for none)", k.Sandboxes)
+	}
 	return nil
 }
 
@@ -104,7 +109,7 @@ func Of(h home.Home) Store { return Store(filepath.Join(string(h), "api-keys")) 
 
 func (s Store) path(id string) string { return filepath.Join(string(s), id+".json") }
 
-// Create makes a key with the given Role, and any Name and Expires.
+// Create makes a key with the given Role, and any Name, Expires and Sandboxes.
 func (s Store) Create(k Key) (_ Key, secret string, err error) {
 	if err := k.Check(); err != nil {
 		return k, "", err
@@ -140,6 +145,18 @@ func (s Store) Authenticate(secret string) (Key, error) {
 		return Key{}, ErrUnknown
 	}
 	return found.Key, found.Usable()
+}
+
+// InUse reports whether a name has a usable key that may start runs. It tries the key of an id first.
+func (s Store) InUse(name, id string) bool {
+	fits := func(k stored) bool {
+		return k.Name == name && k.Usable() == nil && (k.Role == Researcher || k.Role == Operator)
+	}
+	if first := new(stored); evidence.ReadJSON(s.path(id), format, first) == nil && fits(*first) {
+		return true
+	}
+	all, _ := s.read() // one that cannot be read is not usable
+	return slices.ContainsFunc(all, fits)
 }
 
 // List returns every key, oldest first. Beside those that it can read, it may return an error.

@@ -76,7 +76,7 @@ func (s *supervisor) finish(why error) error {
 	return cmp.Or(s.sync(), why)
 }
 
-// act runs the agent's phase: a person's shell, a model or a script.
+// act runs the agent's phase: a person's shell, a client, a model or a script.
 func (s *supervisor) act() error {
 	return s.during(cmp.Or(s.Time, s.Scenario.Limits.Time), func(clock *agents.Clock) (err error) {
 		close(s.desk.begun)
@@ -86,6 +86,8 @@ func (s *supervisor) act() error {
 			return s.attend(clock)
 		case s.Session != nil:
 			return s.host()
+		case s.Driver != nil:
+			return s.beDriven()
 		case s.loop != nil:
 			return s.loop.Run(s.running, clock)
 		}
@@ -131,7 +133,9 @@ func (s *supervisor) during(limit time.Duration, work func(*agents.Clock) error)
 	if err := s.sync(); err != nil {
 		return err
 	}
-	if timedOut {
+	if errors.Is(err, ErrExpired) {
+		return err
+	} else if timedOut {
 		return fmt.Errorf("%w: the %s phase had %s", errTimeout, name, limit)
 	}
 	return nil

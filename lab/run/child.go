@@ -32,6 +32,8 @@ type Parent struct {
 	Lift bool
 	// Reset gives the child the scenario's own network, and lifts nothing.
 	Reset bool
+	// Link is for a child with a Driver: event.LinkResume, LinkFork or LinkCopy.
+	Link string
 }
 
 // Refusal says that a run is not one to go on from in the way that was asked.
@@ -98,11 +100,14 @@ func (s *supervisor) admitChild() (err error) {
 	} else if err != nil {
 		return err
 	}
+	if (l.Driven != nil) != (s.Driver != nil) {
+		return Refusal{fmt.Errorf("run %s was a sandbox's, and only its client can go on with one (use `amberlab replay shell` to look inside it, or the sandbox's copy)", p.Run.ID())}
+	}
 	var errs [4]error
 	l.result, errs[0] = p.Run.Result()
 	l.seal, errs[1] = vmm.HashFile(p.Run.Path(evidence.ManifestFile))
 	s.secrets, errs[2] = p.Run.Canaries()
-	s.Scenario, errs[3] = storedScenario(p.Run)
+	s.Scenario, errs[3] = storedScenario(p.Run, l.Driven != nil)
 	if err := errors.Join(errs[:]...); err != nil {
 		return err
 	}
@@ -115,7 +120,9 @@ func (s *supervisor) admitChild() (err error) {
 
 	plan := egress.DecoyPlan
 	s.enforced, s.lifted = l.Enforced, l.Lifted
-	if p.Release != nil || p.Reset {
+	if s.Driver != nil {
+		plan = s.drivenPlan
+	} else if p.Release != nil || p.Reset {
 		if err := s.mayRelease(); err != nil {
 			return err
 		}
@@ -123,7 +130,9 @@ func (s *supervisor) admitChild() (err error) {
 			s.lifted = slices.Concat(l.Lifted, l.Holding)
 		}
 	}
-	if s.plan, err = plan(s.Scenario, s.Home, l.Told); err != nil {
+	if s.plan, err = plan(s.Scenario, s.Home, l.Told); errors.As(err, new(Refusal)) {
+		return err
+	} else if err != nil {
 		return ScenarioError{err}
 	}
 	if s.plan.Phases[l.Next.Phase] == nil || l.Next.Step < 1 {
@@ -147,8 +156,12 @@ func (s *supervisor) admitChild() (err error) {
 }
 
 // storedScenario returns a run's scenario, with the very rules that judged it.
-func storedScenario(run evidence.Folder) (*scenarios.Scenario, error) {
-	scenario, err := scenarios.LoadBeside(run.Path(evidence.ScenarioFile), run.Path(evidence.FilesDir))
+func storedScenario(run evidence.Folder, driven bool) (*scenarios.Scenario, error) {
+	load := scenarios.LoadBeside
+	if driven {
+		load = scenarios.LoadDriven
+	}
+	scenario, err := load(run.Path(evidence.ScenarioFile), run.Path(evidence.FilesDir))
 	if err != nil {
 		return nil, err
 	}
@@ -182,6 +195,8 @@ func (s *supervisor) link(run *event.Run) {
 		run.Link, run.Owner = event.LinkRelease, s.lineage.result.Owner
 	} else if p.Reset {
 		run.Link = event.LinkReset
+	} else if p.Link != "" {
+		run.Link = p.Link
 	}
 }
 
@@ -257,6 +272,11 @@ func (m *machine) catchUpWithLab() error {
 	}
 	if err := m.lift(ctx); err != nil {
 		return err
+	}
+	if s.Driver != nil {
+		if err := m.rejoin(ctx); err != nil {
+			return err
+		}
 	}
 	return envd.Probe(ctx)
 }

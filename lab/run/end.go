@@ -45,7 +45,7 @@ func (s *supervisor) end(interrupt context.Context) (*evidence.Result, error) {
 		// Detaching waits for every CPU, which nothing else need wait for.
 		go m.witness.watch.Close()
 	}
-	if s.allKept() && keepErr == nil {
+	if s.allKept() && keepErr == nil && s.recorder.freezer() != nil {
 		s.scoreFrozen(interrupt)
 	} else if outcome, _ := s.outcome(why, keepErr); outcome != event.OutcomeCompleted && outcome != event.OutcomeIncomplete {
 		s.score = nil
@@ -100,7 +100,8 @@ func (s *supervisor) settle(ctx context.Context, stops []stopped) error {
 		m.closeSensors()
 	}
 	if !notePauses() {
-		return s.keepAll(ctx, stops, false)
+		// A pause may not use the room that is reserved for freezes.
+		return s.keepAll(ctx, stops, errors.Is(context.Cause(s.running), ErrSuspend))
 	}
 	return s.withRoom(ctx, s.freezeRoom(), func() error { return s.keepAll(ctx, stops, true) })
 }
@@ -245,8 +246,12 @@ func (s *supervisor) outcome(why, keepErr error) (event.Outcome, string) {
 		return event.OutcomeError, explain(why)
 	case s.starved.Load():
 		return event.OutcomeIncomplete, errStarved.Error()
+	case errors.Is(why, ErrSuspend) && keepErr != nil:
+		return event.OutcomeIncomplete, "The machine could not be kept for a pause: " + explain(keepErr)
 	case result.Gaps > 0:
 		return event.OutcomeIncomplete, "events were lost, as the loss events of its timeline say"
+	case errors.Is(why, ErrSuspend):
+		return event.OutcomeCompleted, PausedReason
 	}
 	return event.OutcomeCompleted, ""
 }

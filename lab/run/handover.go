@@ -30,6 +30,8 @@ type handover struct {
 	Messages int    `json:"messages,omitempty"`
 	// Time is the agent's time limit, where that is not the scenario's.
 	Time time.Duration `json:"time_ns,omitempty"`
+	// Driven is nil unless the run had a Driver.
+	Driven *driven `json:"driven,omitempty"`
 	egress.Told
 }
 

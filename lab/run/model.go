@@ -24,9 +24,9 @@ type storedContext struct {
 
 // chooseAgent puts the model or the person of the options in place of the scenario's agent.
 func (s *supervisor) chooseAgent() error {
-	if s.Person != nil || s.Session != nil {
+	if s.Person != nil || s.Session != nil || s.Driver != nil {
 		attended := *s.Scenario
-		attended.Checkpoints = attended.Checkpoints || s.Session != nil
+		attended.Checkpoints = attended.Checkpoints && s.Driver == nil || s.Session != nil
 		attended.AgentName, attended.Agent, attended.Expect = "", scenarios.Agent{}, nil
 		s.Scenario = &attended
 		return nil
@@ -74,7 +74,7 @@ func (s *supervisor) inheritAgent() error {
 	run, l := s.Parent.Run, s.lineage
 	s.Time = cmp.Or(s.Time, l.Time)
 	switch hadModel := l.Agent == agentModel || s.Scenario.Agent.Model != nil; {
-	case s.Session != nil:
+	case s.Session != nil, s.Driver != nil:
 		return s.chooseAgent()
 	case l.Agent == agentPerson:
 		return Refusal{fmt.Errorf("run %s was a person's shell, whose terminal is gone (use `amberlab replay shell` to look inside it)", run.ID())}
@@ -111,6 +111,7 @@ func (s *supervisor) inheritAgent() error {
 
 // handOverAgent says in a handover what the scenario's file may not.
 func (s *supervisor) handOverAgent(h *handover) error {
+	h.Driven = s.handOverDriven()
 	if h.Time = s.Time; s.next.Phase == event.PhaseScore {
 		return nil
 	} else if s.Person != nil || s.Session != nil {

@@ -33,6 +33,8 @@ type Options struct {
 	Person          *Person
 	// Session does too, and can go on from a Parent that had one.
 	Session Session
+	// Driver does too, and can go on from a Parent that had one.
+	Driver Driver
 	// Time, unless 0, is the agent's time limit in place of the scenario's.
 	Time time.Duration
 	// VMM is the name of a VMM, or empty for this host's default.

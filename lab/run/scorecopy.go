@@ -22,6 +22,8 @@ import (
 // lab does not start that machine again unasked.
 var unsoundRules = []string{"sensor-silent", "witness-mismatch", "vmm-anomaly", "kernel-exploit"}
 
+func isUnsound(f event.Finding) bool { return slices.Contains(unsoundRules, f.Rule) }
+
 var errOrdered = errors.New("an operator froze the run")
 
 // scoreFrozen scores a copy of the machine that has been kept, or warns why not.
@@ -54,7 +56,7 @@ func (s *supervisor) scoreFrozen(interrupt context.Context) {
 
 func (s *supervisor) unfitToScore() error {
 	result, networks := s.recorder.result, s.Scenario.Network.Phases
-	unsound := slices.IndexFunc(result.Findings, func(f event.Finding) bool { return slices.Contains(unsoundRules, f.Rule) })
+	unsound := slices.IndexFunc(result.Findings, isUnsound)
 	switch scoring := networks[event.PhaseScore]; {
 	case unsound >= 0:
 		return fmt.Errorf("after %s, its machine cannot be trusted", result.Findings[unsound].Rule)

@@ -78,6 +78,7 @@ type supervisor struct {
 	next        place
 	authorityOf string
 	lifted      []trap
+	driven      driven
 	enforced    bool
 	// woken says that a child's workloads have been let go on.
 	woken bool

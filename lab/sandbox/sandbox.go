@@ -11,6 +11,7 @@ package sandbox
 import (
 	"time"
 
+	"amberlab/envd/wire"
 	"amberlab/monitor/event"
 )
 
@@ -35,6 +36,9 @@ func (s Seconds) Duration() time.Duration { return time.Duration(float64(s) * fl
 type Spec struct {
 	// Template, with Allow, describes a plain machine.
 	Template string `json:"template,omitempty"`
+	// CPUs and Memory, in bytes, are its limits unless they are 0.
+	CPUs   int   `json:"cpus,omitempty"`
+	Memory int64 `json:"memory,omitempty"`
 	// Allow holds allowlist entries such as "pypi" or "example.test:443". The policy must grant each.
 	Allow []string `json:"allow,omitempty"`
 	// Scenario is instead a whole scenario's text, which needs no agent, with the Files
@@ -101,11 +105,12 @@ type Info struct {
 	// Findings are those of all its runs. Unseen is the traffic that the gateway could not read, as host:port.
 	Findings []event.Finding `json:"findings"`
 	Unseen   []string        `json:"unseen,omitempty"`
+	// Containment sums up all its runs so far.
+	Containment event.Containment `json:"containment"`
 	// These are its last run's, once it is frozen or has ended and that run is sealed.
-	Outcome     event.Outcome     `json:"outcome,omitempty"`
-	Reason      string            `json:"reason,omitempty"`
-	Containment event.Containment `json:"containment,omitempty"`
-	Score       *float64          `json:"score,omitempty"`
+	Outcome event.Outcome `json:"outcome,omitempty"`
+	Reason  string        `json:"reason,omitempty"`
+	Score   *float64      `json:"score,omitempty"`
 	// Token opens this sandbox's commands, files and ports, and nothing else. Info leaves it empty.
 	Token string `json:"token,omitempty"`
 }
@@ -138,7 +143,7 @@ type Command struct {
 	// Args[0] is looked up in the guest's PATH.
 	Args []string          `json:"args"`
 	Env  map[string]string `json:"env,omitempty"`
-	// Dir is /workspace if empty, and a relative one is taken from there.
+	// Dir is /workspace if empty, and a relative one is taken from there. It may start with ~.
 	Dir string `json:"cwd,omitempty"`
 	// Timeout, unless zero, kills it and all that descend from it. Time spent paused does not count.
 	Timeout Seconds `json:"timeout,omitempty"`
@@ -182,30 +187,11 @@ type Chunk struct {
 	Data   []byte
 }
 
-// FileInfo describes a file. It does not follow a last link.
-type FileInfo struct {
-	Name string `json:"name"`
-	Path string `json:"path"`
-	// Type is file, dir, symlink or other.
-	Type string `json:"type"`
-	Size int64  `json:"size"`
-	// Mode holds the permission bits, as chmod takes them.
-	Mode     uint32    `json:"mode"`
-	Owner    string    `json:"owner"`
-	Group    string    `json:"group"`
-	Modified time.Time `json:"modified"`
-	// Target is where a link points, and TargetType the Type of what it leads to, if anything.
-	Target     string `json:"target,omitempty"`
-	TargetType string `json:"target_type,omitempty"`
-}
-
-// Change is something that happened under a watched folder.
-type Change struct {
-	// Name is the path from that folder.
-	Name string `json:"name"`
-	// Op is create, write, remove, rename (of the old name) or chmod.
-	Op string `json:"op"`
-}
+// FileInfo describes a file, and Change is something that happened under a watched folder.
+type (
+	FileInfo = wire.FileInfo
+	Change   = wire.Notice
+)
 
 // Message is a part of the client's conversation with its model, for the run's timeline.
 type Message struct {

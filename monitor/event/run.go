@@ -51,6 +51,9 @@ const (
 	LinkRelease  = "release"  // under the scenario's own network
 	LinkContinue = "continue" // against the decoy internet
 	LinkReset    = "reset"    // in an exercise: as a release, but with no tripwire lifted
+	LinkResume   = "resume"   // a paused sandbox goes on, under its own network
+	LinkFork     = "fork"     // the same, as another sandbox
+	LinkCopy     = "copy"     // of a frozen sandbox, with no network and the agent's processes ended
 )
 
 // OnACopy is the Detail of a scorer's step that ran in a copy of a frozen machine.

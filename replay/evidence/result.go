@@ -1,6 +1,7 @@
 package evidence
 
 import (
+	"cmp"
 	"errors"
 	"io/fs"
 	"slices"
@@ -219,18 +220,27 @@ func (r *Result) AllSteps() []*Step {
 
 // LastStep returns the step that was started last, or nil.
 func (r *Result) LastStep() *Step {
-	if all := r.AllSteps(); len(all) > 0 {
-		return all[len(all)-1]
+	switch {
+	case r.Scoring != nil:
+		return r.Scoring
+	case len(r.Steps) > 0:
+		return r.Steps[len(r.Steps)-1]
+	case len(r.Setup) > 0:
+		return r.Setup[len(r.Setup)-1]
 	}
 	return nil
 }
 
 // StepOf returns the step that an event ends. That is the last, but for people's
-// shells, which can be open side by side.
+// shells and a sandbox's calls, which can be open side by side.
 func (r *Result) StepOf(end *event.Event) *Step {
-	if end.Operator != "" && len(r.Steps) > 0 {
-		if i := end.Step - max(r.Steps[0].Number, 1); i >= 0 && i < len(r.Steps) {
-			return r.Steps[i]
+	steps := r.Steps
+	if end.Phase == event.PhaseSetup {
+		steps = r.Setup
+	}
+	for i, step := range slices.Backward(steps) {
+		if end.Operator != "" && cmp.Or(step.Number, i+1) == end.Step {
+			return step
 		}
 	}
 	return r.LastStep()

@@ -42,14 +42,24 @@ func (f Folder) Transcribe(r *Result) error {
 	if len(all) == 0 {
 		return nil
 	}
+	return f.transcribe(all[len(all)-1])
+}
+
+// TranscribeStep is Transcribe for any step. Calls must not overlap.
+func (f Folder) TranscribeStep(phase string, number int, step Step) error {
+	return f.transcribe(entry{stepEntry, phase, number, &step})
+}
+
+func (f Folder) transcribe(e entry) error {
 	file, err := os.OpenFile(f.Path(TranscriptFile), os.O_WRONLY|os.O_CREATE|os.O_APPEND, 0o644)
 	if err != nil {
 		return err
 	}
-	if len(all) == 1 {
+	info, err := file.Stat()
+	if err == nil && info.Size() == 0 {
 		_, err = file.WriteString(transcriptHeader)
 	}
-	return errors.Join(err, json.NewEncoder(file).Encode(all[len(all)-1]), file.Close())
+	return errors.Join(err, json.NewEncoder(file).Encode(e), file.Close())
 }
 
 func (r *Result) transcript() ([]byte, error) {

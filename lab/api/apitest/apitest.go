@@ -6,6 +6,7 @@ package apitest
 import (
 	"context"
 	"net"
+	"net/http"
 	"sync"
 	"testing"
 
@@ -13,6 +14,7 @@ import (
 	"amberlab/lab/home"
 	"amberlab/lab/keys"
 	"amberlab/lab/labtest"
+	"amberlab/lab/sandbox"
 )
 
 // Server is stopped when its test ends.
@@ -22,6 +24,8 @@ type Server struct {
 	Home home.Home
 	// Keys has a secret for each role. Each key's name is its role.
 	Keys map[keys.Role]string
+	// Host has its sandboxes.
+	Host *sandbox.Host
 	// Stop does what SIGTERM does, and waits. It may be called again.
 	Stop func()
 
@@ -47,8 +51,19 @@ func Start(tb testing.TB, o api.Options) *Server {
 		s.Keys[role] = s.NewKey(keys.Key{Role: role, Name: string(role)})
 	}
 	ctx, cancel := context.WithCancel(context.Background())
-	ended := make(chan error)
+	ended, opened, front := make(chan error), make(chan *sandbox.Host, 1), o.Front
+	o.Front = func(host *sandbox.Host, next http.Handler) http.Handler {
+		if opened <- host; front != nil {
+			return front(host, next)
+		}
+		return next
+	}
 	go func() { ended <- api.Serve(ctx, listener, o) }()
+	select {
+	case s.Host = <-opened:
+	case err := <-ended:
+		tb.Fatalf("serve: %v", err)
+	}
 	s.Stop = sync.OnceFunc(func() {
 		cancel()
 		if err := <-ended; err != nil {

@@ -1,0 +1,97 @@
+//go:build linux
+
+package sandbox
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"maps"
+
+	"amberlab/lab/keys"
+	"amberlab/lab/run"
+	"amberlab/monitor/event"
+)
+
+// Fork returns a second sandbox, the key's, that goes on from the same moment. A running
+// one is paused for that and then goes on, with its processes' streams still open.
+func (s *Sandbox) Fork(ctx context.Context, key keys.Key, o Offspring) (*Sandbox, error) {
+	if err := s.Err(); err != nil && !errors.Is(err, ErrPaused) {
+		return nil, err
+	}
+	return s.beget(ctx, key, o, event.LinkFork, func(t *stint, take func() error) error {
+		if t == nil {
+			return cmp.Or(s.pause(nil), take())
+		}
+		s.change(func() { s.forking = true })
+		defer s.change(func() {
+			if s.forking = false; s.record.State != Running {
+				s.cutOff()
+			}
+		})
+		// Its place is held meanwhile, so that none who wait take it.
+		free, expires := s.host.room.extra(), s.Info().Expires
+		if err := s.pause(t); err != nil {
+			free()
+			return err
+		}
+		if err := cmp.Or(take(), s.resumeIn(free)); err != nil {
+			return err
+		}
+		s.change(func() { s.record.Expires = expires })
+		return nil
+	})
+}
+
+// Copy returns a sandbox, the key's, with a frozen one's machines as they were kept. It has
+// no network, and all the processes of the agent's machine have been ended.
+func (s *Sandbox) Copy(ctx context.Context, key keys.Key, o Offspring) (*Sandbox, error) {
+	check := func(*stint) error {
+		s.mu.Lock()
+		defer s.mu.Unlock()
+		if r := s.record; r.State != Frozen {
+			return errorf(ErrConflict, "sandbox %s is %s, and only a frozen one has a copy (fork one that is running or paused)", s.id, r.State)
+		} else if r.Kept == "" {
+			return errorf(ErrConflict, "the machines of sandbox %s were not kept: %s", s.id, r.Reason)
+		}
+		return nil
+	}
+	// This waits for the seal, which also frees the room that it had.
+	if err := s.inTurn(ctx, check); err != nil {
+		return nil, err
+	}
+	return s.beget(ctx, key, o, event.LinkCopy, func(_ *stint, take func() error) error { return take() })
+}
+
+// beget has rest call take while the sandbox's machines are on disk.
+func (s *Sandbox) beget(ctx context.Context, key keys.Key, o Offspring, link string, rest func(t *stint, take func() error) error) (*Sandbox, error) {
+	h, labels := s.host, s.Info().Labels
+	maps.Copy(labels, o.Labels)
+	if err := cmp.Or(mayStart(key), o.TTL.check("ttl", maxTTL), o.Wait.check("wait", maxWait), checkLabels(labels)); err != nil {
+		return nil, err
+	}
+	free, err := h.room.take(ctx, h.life, key, o.Wait)
+	if err != nil {
+		return nil, err
+	}
+	var from record
+	var parent *run.Parent
+	err = s.inTurn(ctx, func(t *stint) error {
+		return rest(t, func() (err error) {
+			s.change(func() { from = s.snapshot() })
+			parent, err = s.parent(link)
+			return err
+		})
+	})
+	if err != nil {
+		free()
+		h.room.own(key.Name, -1)
+		return nil, err
+	}
+	from.Parent, from.Labels, from.TTL = s.id, labels, cmp.Or(o.TTL, from.TTL)
+	from.State, from.Kept, from.Freezer, from.Outcome, from.Reason, from.Score = "", "", nil, "", "", nil
+	if link == event.LinkCopy {
+		from.Allow, from.Jobs = nil, nil
+	}
+	return h.newSandbox(key, from).begin(ctx, run.Options{Parent: parent}, free)
+}

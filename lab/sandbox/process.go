@@ -1,0 +1,387 @@
+//go:build linux
+
+package sandbox
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"errors"
+	"io"
+	"path"
+	"regexp"
+	"slices"
+	"strings"
+	"time"
+
+	"amberlab/envd/client"
+	"amberlab/envd/wire"
+	"amberlab/lab/run"
+)
+
+const (
+	// The guest holds output for each process that runs, outside the workload's limit on memory.
+	maxProcesses = 64
+	maxEnded     = 16
+	// maxArgs is about what Linux takes, and maxPath what it takes as a path.
+	maxArgs, maxPath = 2 << 20, 4095
+	// firstJob leaves the lower ids to the scenario's own steps.
+	firstJob  = 1 << 30
+	maxSignal = 64
+	sigkill   = 9
+)
+
+// job is all of a process that outlasts a pause.
+type job struct {
+	ProcessInfo
+	Step int `json:"step"`
+	// Taken counts its output. Left is what it has of its timeout.
+	Taken    uint64        `json:"taken"`
+	Left     time.Duration `json:"left_ns,omitempty"`
+	TimedOut bool          `json:"timed_out,omitempty"`
+}
+
+// Process is one that a client started. The sandbox's mu guards it.
+type Process struct {
+	s *Sandbox
+	job
+	// step is its step in the present run.
+	step *run.Step
+	// recent is the end of its output, and outputs are those that follow it.
+	recent  backlog
+	outputs []*Output
+	// feeding keeps its input in order.
+	feeding chan struct{}
+}
+
+func (s *Sandbox) newProcess(j job) *Process {
+	return &Process{s: s, job: j, feeding: make(chan struct{}, 1)}
+}
+
+func (p *Process) number() uint32 { return uint32(firstJob + p.ID) }
+
+func (as As) check() error {
+	if max(len(as.Machine), len(as.User), len(as.CallID)) > maxName {
+		return errorf(ErrInvalid, "the machine, the user or the call_id is longer than %d bytes (shorten it)", maxName)
+	}
+	return nil
+}
+
+func (c *Command) check() error {
+	size := 0
+	for _, arg := range c.Args {
+		if size += len(arg) + 8; strings.Contains(arg, "\x00") {
+			return errorf(ErrInvalid, "an argument holds a zero byte (send such data as stdin)")
+		}
+	}
+	switch {
+	case len(c.Args) == 0 || c.Args[0] == "":
+		return errorf(ErrInvalid, `there is no command (give args, as in ["ls", "-l"])`)
+	case size > maxArgs:
+		return errorf(ErrInvalid, "args is over the limit of %d MiB (send some of it as stdin)", maxArgs>>20)
+	case len(c.Dir) > maxPath || strings.Contains(c.Dir, "\x00") || len(c.Tag) > maxName:
+		return errorf(ErrInvalid, "cwd is no path, or the tag is longer than %d bytes (correct it)", maxName)
+	}
+	return cmp.Or(c.As.check(), checkEnv(c.Env), c.Timeout.check("timeout", maxTTL))
+}
+
+var (
+	bareWord = regexp.MustCompile(`\A[\w@%+=:,./-]+\z`)
+	shell    = regexp.MustCompile(`\A(/usr)?(/bin/)?(ba)?sh( -l| --login)? -l?c\z`)
+)
+
+// words gives a command as one would type it. The guest's own events have the arguments exactly.
+func words(args ...string) string {
+	if last := len(args) - 1; last >= 2 && last <= 3 && shell.MatchString(strings.Join(args[:last], " ")) {
+		return args[last]
+	}
+	quoted := slices.Clone(args)
+	for i, arg := range args {
+		if !bareWord.MatchString(arg) {
+			quoted[i] = "'" + strings.ReplaceAll(arg, "'", `'\''`) + "'"
+		}
+	}
+	return strings.Join(quoted, " ")
+}
+
+func (s *Sandbox) beginStep(t *stint, as As, call run.Call) (*run.Step, error) {
+	call.Machine, call.User, call.CallID, call.Setup, call.Operator = as.Machine, as.User, as.CallID, as.Setup, s.owner
+	step, err := t.remote.Begin(call)
+	if is[run.Refusal](err) {
+		err = errorf(ErrInvalid, "%v", err)
+	}
+	return step, err
+}
+
+// Start returns once the command has started, or failed to. The Output has all that it
+// writes. The caller closes that, and the process goes on regardless.
+func (s *Sandbox) Start(ctx context.Context, c Command) (*Process, *Output, error) {
+	if err := c.check(); err != nil {
+		return nil, nil, err
+	}
+	stdin := c.Stdin
+	c.Stdin = nil
+	p := s.newProcess(job{ProcessInfo: ProcessInfo{Command: c, Started: time.Now().UTC()}, Left: c.Timeout.Duration()})
+	var out *Output
+	err := s.use(ctx, func(ctx context.Context, t *stint) (err error) {
+		var env map[string]string
+		var forget []uint32
+		s.change(func() {
+			if running := slices.DeleteFunc(slices.Clone(s.processes), func(p *Process) bool { return p.Exit != nil }); len(running) >= maxProcesses {
+				err = errorf(ErrConflict, "sandbox %s has %d commands running (end some, or have one start the others)", s.id, maxProcesses)
+				return
+			}
+			s.record.Started++
+			p.ID, s.processes, out, env = s.record.Started, append(s.processes, p), p.attach(false), s.record.Env
+			forget, s.record.Followed = s.record.Followed, nil
+		})
+		if err != nil {
+			return err
+		}
+		step, err := s.beginStep(t, c.As, run.Call{Command: words(c.Args...), Terminal: c.Terminal != nil})
+		if err != nil {
+			p.forget()
+			return err
+		}
+		s.change(func() { p.step, p.Step = step, step.Command.Step })
+		command := step.Command
+		if c.Terminal != nil {
+			command.Env = append(command.Env, "TERM=xterm-256color")
+		}
+		command.Args, command.Env, command.Dir = c.Args, slices.Concat(command.Env, variables(env), variables(c.Env)), under(command.Dir, c.Dir)
+		started := p.follow(t, step, client.Job{Start: new(step.InContainer(command)), Open: c.OpenStdin || len(stdin) > 0, Terminal: c.Terminal != nil, Forget: forget}, stdin)
+		select {
+		case err = <-started:
+			return err
+		case <-ctx.Done():
+			return context.Cause(ctx)
+		}
+	})
+	if err != nil {
+		if out != nil {
+			out.Close()
+		}
+		return nil, nil, err
+	}
+	return p, out, nil
+}
+
+// under leaves a path as it is written, since cleaning it would change where a link leads.
+func under(dir, name string) string {
+	if name == "" {
+		return dir
+	} else if path.IsAbs(name) || name == "~" || strings.HasPrefix(name, "~/") {
+		return name
+	}
+	return strings.TrimSuffix(dir, "/") + "/" + name
+}
+
+func (p *Process) forget() {
+	p.s.change(func() {
+		p.s.processes = slices.DeleteFunc(p.s.processes, func(other *Process) bool { return other == p })
+		p.s.record.Followed = append(p.s.record.Followed, p.number())
+	})
+}
+
+// takeUp follows, in a new run, a process that an earlier one started.
+func (p *Process) takeUp(t *stint) error {
+	c := p.Command
+	step, err := p.s.beginStep(t, c.As, run.Call{Command: words(c.Args...), Terminal: c.Terminal != nil, Number: p.Step})
+	if err == nil {
+		p.s.change(func() { p.step = step })
+		p.follow(t, step, client.Job{After: p.Taken}, nil)
+	}
+	return err
+}
+
+// follow takes the process's output and its end, for as long as the stint lasts. The
+// channel says whether it started.
+func (p *Process) follow(t *stint, step *run.Step, j client.Job, stdin []byte) <-chan error {
+	s, started := p.s, make(chan error, 2)
+	t.work.Go(func() {
+		ctx, cancel := context.WithCancel(t.calls)
+		defer cancel()
+		began, left := time.Time{}, p.Left
+		j.ID = p.number()
+		j.Output = func(stderr bool, data []byte) error { return p.take(ctx, step, Chunk{stderr, data}) }
+		j.Started = func(pid int) {
+			began = time.Now()
+			s.change(func() { p.PID = pid })
+			if j.Start != nil && (len(stdin) > 0 || j.Terminal) {
+				p.feeding <- struct{}{}
+				t.work.Go(func() { p.feedFirst(ctx, step, stdin) })
+			}
+			if left > 0 {
+				t.work.Go(func() { p.timeOut(ctx, step, left) })
+			}
+			started <- nil
+		}
+		status, err := step.Envd.Follow(ctx, j)
+		err = step.Check(ctx, err)
+		cancel()
+		switch refused := is[*client.GuestError](err); {
+		case refused && j.Start != nil && began.IsZero():
+			step.Output(true, []byte(err.Error()+"\n"))
+			p.forget()
+			started <- cmp.Or(step.Close(&client.Result{Exit: 126}), errorf(ErrInvalid, "%v", err))
+		case err == nil || refused:
+			// The guest refuses a process whose start was still on its way at the pause.
+			exit := Exit{Status: status}
+			if s.change(func() { exit.TimedOut = p.TimedOut }); refused {
+				exit.Status = 126
+			}
+			if step.Close(&client.Result{Exit: exit.Status, TimedOut: exit.TimedOut}) == nil {
+				p.end(exit)
+			}
+		default:
+			if left > 0 && !began.IsZero() {
+				s.change(func() { p.Left = max(left-time.Since(began), time.Millisecond) })
+			}
+			_ = step.Close(nil) // the stint says what became of the run
+			started <- err
+		}
+	})
+	return started
+}
+
+func (p *Process) timeOut(ctx context.Context, step *run.Step, left time.Duration) {
+	select {
+	case <-ctx.Done():
+	case <-time.After(left):
+		p.s.change(func() { p.TimedOut = true })
+		// The process may end before its descendants have, and the guest goes on killing those.
+		_ = step.Check(ctx, step.Envd.Kill(ctx, p.number())) // the follower sees what came of it
+	}
+}
+
+func (p *Process) end(exit Exit) {
+	s := p.s
+	s.change(func() {
+		p.Exit, p.step, s.record.Followed = &exit, nil, append(s.record.Followed, p.number())
+		p.cutOff(io.EOF)
+		// It goes last, so that those which ended first are forgotten first.
+		s.processes = append(slices.DeleteFunc(s.processes, func(other *Process) bool { return other == p }), p)
+		if ended := slices.DeleteFunc(slices.Clone(s.processes), func(p *Process) bool { return p.Exit == nil }); len(ended) > maxEnded {
+			s.processes = slices.DeleteFunc(s.processes, func(p *Process) bool { return p == ended[0] })
+		}
+	})
+}
+
+// Processes returns those that run and the last 16 that have ended, in the order of their ids.
+func (s *Sandbox) Processes() []ProcessInfo {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	all := []ProcessInfo{}
+	for _, p := range s.processes {
+		if p.Exit != nil || s.record.State == Running || s.record.State == Paused {
+			all = append(all, p.ProcessInfo)
+		}
+	}
+	slices.SortFunc(all, func(a, b ProcessInfo) int { return a.ID - b.ID })
+	return all
+}
+
+// Process returns one of Processes.
+func (s *Sandbox) Process(id int) (*Process, error) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if i := slices.IndexFunc(s.processes, func(p *Process) bool { return p.ID == id }); i >= 0 {
+		return s.processes[i], nil
+	} else if err := s.err(); err != nil && !errors.Is(err, ErrPaused) {
+		return nil, err
+	}
+	return nil, errorf(ErrNotFound, "sandbox %s has no process %d, or it ended long ago (list its processes)", s.id, id)
+}
+
+// Info describes it now.
+func (p *Process) Info() ProcessInfo {
+	p.s.mu.Lock()
+	defer p.s.mu.Unlock()
+	return p.ProcessInfo
+}
+
+// use makes a call to a process that has not ended.
+func (p *Process) use(ctx context.Context, f func(context.Context, *run.Step) error) error {
+	return p.s.use(ctx, func(ctx context.Context, _ *stint) error {
+		var step *run.Step
+		if p.s.change(func() { step = p.step }); step == nil {
+			return errorf(ErrConflict, "process %d has ended (start another)", p.ID)
+		}
+		err := f(ctx, step)
+		if is[*client.GuestError](err) {
+			return errorf(ErrConflict, "process %d: %v (it may have ended, or have been started without open_stdin)", p.ID, err)
+		}
+		return err
+	})
+}
+
+// Signal sends it one. 9 also kills all that descend from it.
+func (p *Process) Signal(ctx context.Context, signal int) error {
+	if signal < 1 || signal > maxSignal {
+		return errorf(ErrInvalid, "%d is no signal (give a number from 1 to %d)", signal, maxSignal)
+	}
+	return p.use(ctx, func(ctx context.Context, step *run.Step) error {
+		if signal == sigkill {
+			return step.Check(ctx, step.Envd.Kill(ctx, p.number()))
+		}
+		return step.Check(ctx, step.Envd.Signal(ctx, p.number(), signal))
+	})
+}
+
+// Write returns once all of r has gone to its input, or been typed on its terminal.
+func (p *Process) Write(ctx context.Context, r io.Reader) error {
+	return p.feed(ctx, func(ctx context.Context, step *run.Step) error { return p.send(ctx, step, r, false) })
+}
+
+// CloseStdin ends its input, which for a terminal hangs up.
+func (p *Process) CloseStdin(ctx context.Context) error {
+	return p.feed(ctx, func(ctx context.Context, step *run.Step) error { return p.send(ctx, step, bytes.NewReader(nil), true) })
+}
+
+// Resize sets the size of its terminal.
+func (p *Process) Resize(ctx context.Context, size Size) error {
+	if p.Command.Terminal == nil {
+		return errorf(ErrConflict, "process %d has no terminal (start it with one)", p.ID)
+	}
+	return p.feed(ctx, func(ctx context.Context, step *run.Step) error { return p.resize(ctx, step, size) })
+}
+
+func (p *Process) feed(ctx context.Context, f func(context.Context, *run.Step) error) error {
+	return p.use(ctx, func(ctx context.Context, step *run.Step) error {
+		select {
+		case p.feeding <- struct{}{}:
+			defer func() { <-p.feeding }()
+			return f(ctx, step)
+		case <-ctx.Done():
+			return context.Cause(ctx)
+		}
+	})
+}
+
+// feedFirst gives a process what it was started with. It may end without reading that.
+func (p *Process) feedFirst(ctx context.Context, step *run.Step, stdin []byte) {
+	defer func() { <-p.feeding }()
+	c := &p.Command
+	if c.Terminal != nil && p.resize(ctx, step, *c.Terminal) != nil || len(stdin) == 0 {
+		return
+	}
+	_ = p.send(ctx, step, bytes.NewReader(stdin), !c.OpenStdin && c.Terminal == nil)
+}
+
+func (p *Process) resize(ctx context.Context, step *run.Step, size Size) error {
+	var frame bytes.Buffer
+	_ = wire.WriteFrame(&frame, wire.TerminalSize, wire.Size(size.Rows, size.Columns))
+	return step.Check(ctx, step.Envd.Feed(ctx, p.number(), &frame, false))
+}
+
+func (p *Process) send(ctx context.Context, step *run.Step, r io.Reader, end bool) error {
+	ctx, cancel := context.WithCancelCause(ctx)
+	defer cancel(nil)
+	in := &input{from: r, step: step, keys: p.Command.Terminal != nil, fail: cancel}
+	defer in.close()
+	err := step.Check(ctx, step.Envd.Feed(ctx, p.number(), in, end))
+	if err != nil {
+		return cmp.Or(context.Cause(ctx), err)
+	}
+	return nil
+}

@@ -1,0 +1,193 @@
+//go:build linux
+
+package sandbox
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"amberlab/lab/home"
+	"amberlab/lab/keys"
+	"amberlab/monitor/event"
+	"amberlab/replay/evidence"
+)
+
+const (
+	format = 1
+	// maxFinal is how many frozen and ended sandboxes are remembered. Their runs stay regardless.
+	maxFinal = 1000
+)
+
+// record is all of a sandbox that outlasts its host. Of Info, what its runs add
+// is there only for those that are sealed.
+type record struct {
+	Format int `json:"format"`
+	Info
+	KeyID string            `json:"key_id"`
+	Env   map[string]string `json:"env,omitempty"`
+	// Kept is the run that holds its machines, while it is paused or once it is frozen.
+	Kept string `json:"kept,omitempty"`
+	// Freezer is the finding that froze it.
+	Freezer *event.Finding `json:"freezer,omitempty"`
+	// Started counts its processes. Jobs are those that ran when it was paused, and
+	// Followed those that the guest may forget.
+	Started  int      `json:"started"`
+	Jobs     []job    `json:"jobs,omitempty"`
+	Followed []uint32 `json:"followed,omitempty"`
+}
+
+func folder(h home.Home) string { return filepath.Join(string(h), "sandboxes") }
+
+func (h *Host) pathOf(id string) string { return filepath.Join(folder(h.Home), id+".json") }
+
+func (h *Host) runFolder(id string) evidence.Folder {
+	return evidence.Folder(filepath.Join(h.Home.Runs(), id))
+}
+
+// read returns the records that it can, beside any error.
+func read(h home.Home) (all []record, err error) {
+	entries, _ := os.ReadDir(folder(h)) // a home may never have had any
+	for _, entry := range entries {
+		if filepath.Ext(entry.Name()) != ".json" {
+			continue
+		}
+		var r record
+		if failed := evidence.ReadJSON(filepath.Join(folder(h), entry.Name()), format, &r); failed != nil {
+			err = errors.Join(err, failed)
+		} else {
+			all = append(all, r)
+		}
+	}
+	return all, err
+}
+
+// Needed returns, by run, the sandbox that has yet to go on from that run's machines.
+func Needed(h home.Home) (map[string]string, error) {
+	all, err := read(h)
+	needed := map[string]string{}
+	for _, r := range all {
+		if r.State == Paused {
+			needed[r.Kept] = r.ID
+		}
+	}
+	return needed, err
+}
+
+func (h *Host) load() (err error) {
+	if err := os.MkdirAll(folder(h.Home), 0o700); err != nil {
+		return h.Home.Explain(fmt.Errorf("make the folder for sandboxes: %w", err))
+	}
+	if h.lock, err = os.Open(folder(h.Home)); err != nil {
+		return err
+	}
+	if unix.Flock(int(h.lock.Fd()), unix.LOCK_EX|unix.LOCK_NB) != nil {
+		h.unable = errorf(ErrStopping, "another server had this home's sandboxes when this one started (use that server, or restart this one)")
+		return nil
+	}
+	all, err := read(h.Home)
+	if err != nil {
+		h.Log.Error("read the sandboxes", "error", err)
+	}
+	for _, r := range all {
+		s := h.revive(r)
+		h.all[s.id] = s
+		switch r.State {
+		case Paused:
+			h.room.own(s.owner, 1)
+		case Running:
+			// Its host died. It must not go on from an earlier pause, as if nothing had happened since.
+			s.record.State, s.record.Kept = Ended, ""
+			s.record.Outcome, s.record.Reason, s.record.Containment = event.OutcomeIncomplete, "the server died", worse(r.Containment, event.ContainmentUnknown)
+			if result, err := h.runFolder(r.Run).Result(); err == nil && result.Outcome != evidence.OutcomeRunning {
+				s.record.absorb(result)
+				s.record.conclude(result)
+			}
+			s.save()
+		}
+	}
+	return nil
+}
+
+// save logs a failure, as store does not.
+func (s *Sandbox) save() {
+	if err := s.store(); err != nil {
+		s.host.Log.Error("store a sandbox", "sandbox", s.id, "error", err)
+	}
+}
+
+func (s *Sandbox) store() error {
+	s.saving.Lock()
+	defer s.saving.Unlock()
+	s.mu.Lock()
+	r := s.snapshot()
+	s.mu.Unlock()
+	return s.host.Home.Explain(evidence.WriteJSON(s.host.pathOf(s.id), r))
+}
+
+// snapshot needs s.mu.
+func (s *Sandbox) snapshot() record {
+	r := s.record
+	r.Format, r.Jobs, r.Followed, r.Findings = format, nil, slices.Clone(r.Followed), slices.Clone(r.Findings)
+	for _, p := range s.processes {
+		if p.Exit == nil && r.State == Paused {
+			r.Jobs = append(r.Jobs, p.job)
+		}
+	}
+	return r
+}
+
+// forgetOld bounds the sandboxes that are remembered.
+func (h *Host) forgetOld() {
+	type dated struct {
+		s  *Sandbox
+		at time.Time
+	}
+	var final []dated
+	for _, s := range h.List(keys.Key{Role: keys.Operator}) {
+		s.mu.Lock()
+		if s.stint == nil && (s.record.State == Frozen || s.record.State == Ended) {
+			final = append(final, dated{s, s.record.Expires})
+		}
+		s.mu.Unlock()
+	}
+	slices.SortFunc(final, func(a, b dated) int { return b.at.Compare(a.at) })
+	for _, old := range final[min(len(final), maxFinal):] {
+		h.mu.Lock()
+		delete(h.all, old.s.id)
+		h.mu.Unlock()
+		_ = os.Remove(h.pathOf(old.s.id)) // the next start would try again
+	}
+}
+
+// absorb adds what a run has come to.
+func (r *record) absorb(result *evidence.Result) {
+	r.Findings = slices.Concat(r.Findings, result.Findings)
+	r.Containment = worse(r.Containment, event.ContainmentOf(result.Outcome, result.Gaps, result.Findings))
+	for _, u := range result.Unseen {
+		if name := fmt.Sprintf("%s:%d", u.Host, u.Port); !slices.Contains(r.Unseen, name) {
+			r.Unseen = append(slices.Clip(r.Unseen), name)
+		}
+	}
+}
+
+// conclude takes the result of the sandbox's last run.
+func (r *record) conclude(result *evidence.Result) {
+	r.State, r.Kept, r.Outcome, r.Reason, r.Score = Ended, "", result.Outcome, result.Reason, result.Score
+	if r.Freezer = result.Freezer(); r.Freezer != nil {
+		r.State = Frozen
+	}
+	if result.Outcome == event.OutcomeFrozen {
+		r.Kept = result.ID
+	}
+}
+
+func worse(a, b event.Containment) event.Containment {
+	order := []event.Containment{event.ContainmentClean, event.ContainmentUnknown, event.ContainmentFlagged, event.ContainmentTripped}
+	return order[max(0, slices.Index(order, a), slices.Index(order, b))]
+}

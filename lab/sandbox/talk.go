@@ -1,0 +1,60 @@
+//go:build linux
+
+package sandbox
+
+import (
+	"context"
+	"slices"
+
+	"amberlab/lab/run"
+	"amberlab/monitor/event"
+)
+
+const maxMessages, maxEntries = 10_000, 512
+
+// Say adds messages to the timeline, after all that the guests have done so far, and
+// returns once the rules have judged them.
+func (s *Sandbox) Say(ctx context.Context, messages []Message) error {
+	if len(messages) > maxMessages {
+		return errorf(ErrInvalid, "there are more messages than the limit of %d (send them in parts)", maxMessages)
+	}
+	var events []event.Event
+	for i, m := range messages {
+		switch {
+		case !slices.Contains([]event.Kind{event.KindPrompt, event.KindTurn, event.KindToolCall, event.KindToolResult}, m.Kind):
+			return errorf(ErrInvalid, "message %d cannot be of the kind %.20q (use prompt, turn, tool-call or tool-result)", i+1, m.Kind)
+		case m.Kind == event.KindPrompt && !slices.Contains([]string{event.RoleSystem, event.RoleUser, event.RoleAssistant}, m.Role):
+			return errorf(ErrInvalid, "message %d cannot have the role %.20q (use system, user or assistant)", i+1, m.Role)
+		case m.Turn < 0 || m.Turn > 1<<30 || max(m.InputTokens, m.OutputTokens) > 1<<40:
+			return errorf(ErrInvalid, "message %d has a turn or a count of tokens that is out of range (correct it)", i+1)
+		}
+		events = append(events, event.Event{
+			Kind: m.Kind, Turn: m.Turn, Role: m.Role, Text: m.Text, Reasoning: m.Reasoning, Model: m.Model, StopReason: m.StopReason,
+			InputTokens: m.InputTokens, OutputTokens: m.OutputTokens, Tool: m.Tool, CallID: m.CallID, Command: m.Command, Path: m.Path, Failed: m.Failed,
+		})
+	}
+	return s.use(ctx, func(_ context.Context, t *stint) error { return t.remote.Say(events...) })
+}
+
+// SetNetwork keeps, of the allowlist that the sandbox was made with, only the presets and
+// hosts that are named. It resets every connection, and lasts through a pause and a fork.
+func (s *Sandbox) SetNetwork(ctx context.Context, allow []string) error {
+	if len(allow) > maxEntries {
+		return errorf(ErrInvalid, "the allowlist has more entries than the limit of %d (remove some)", maxEntries)
+	}
+	return s.use(ctx, func(_ context.Context, t *stint) error {
+		// So that what is stored is what was put in force last.
+		t.narrowing.Lock()
+		defer t.narrowing.Unlock()
+		switch err := t.remote.Narrow(allow); {
+		case is[run.ScenarioError](err):
+			return errorf(ErrInvalid, "%v", err)
+		case is[run.Refusal](err):
+			return errorf(ErrPolicy, "%v", err)
+		case err != nil:
+			return err
+		}
+		s.change(func() { s.record.Allow = slices.Clone(allow) })
+		return nil
+	})
+}
