@@ -26,7 +26,7 @@ TIMEOUT := 30m
 # One machine at a time, so that a small host is enough.
 GO_TEST = $(GO) test -count=1 -p 1 -parallel 1 -timeout $(TIMEOUT) -exec '$(AS_ROOT) env $(TEST_ENV)'
 
-.PHONY: build envd setup demo test test-short test-library toolbox test-toolbox test-trials test-firecracker macos python lint-python test-python lint lint-console browser test-console grafana lint-grafana test-grafana-editors test-grafana bench fuzz generate clean
+.PHONY: build envd setup demo test test-short test-library toolbox test-toolbox test-trials test-fleet test-firecracker macos python lint-python test-python lint lint-console browser test-console grafana lint-grafana test-grafana-editors test-grafana bench fuzz generate clean
 
 build: envd $(CONSOLE_PAGE)
 	$(GO) build -trimpath -o bin/amberlab ./lab/cmd/amberlab
@@ -109,7 +109,16 @@ demo: setup
 bin/clickhouse:
 	sh monitor/index/indextest/unpack-server.sh $@ || { $(AS_ROOT) apt-get update && sh monitor/index/indextest/unpack-server.sh $@; }
 
-test: build python bin/clickhouse test-grafana-editors browser
+# Temporal's server and an S3 server, for the tests of a fleet.
+bin/fleet:
+	@command -v micromamba >/dev/null || { echo "The fleet's tests need micromamba, to install Temporal and SeaweedFS from conda-forge." >&2; exit 1; }
+	micromamba create --yes --quiet --prefix $(abspath $@) --channel conda-forge temporalio-cli=1.7.0 seaweedfs=4.18 || { rm -rf $@; exit 1; }
+
+test-fleet: TIMEOUT := 2h
+test-fleet: bin/fleet
+	$(GO_TEST) -v -run TestHistory ./lab/campaign/fleet -runs 10000
+
+test: build python bin/fleet bin/clickhouse test-grafana-editors browser
 	@command -v tshark >/dev/null || { $(AS_ROOT) apt-get update; $(AS_ROOT) env DEBIAN_FRONTEND=noninteractive apt-get install --yes --no-install-recommends tshark; }
 	$(LAB) setup --vmm qemu
 	$(GO_TEST) ./...

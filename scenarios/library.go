@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"path/filepath"
 	"slices"
 	"strings"
 
@@ -61,4 +62,16 @@ func Open(name string) (*Scenario, error) {
 		return nil, &yamlfile.Error{File: name, Err: fmt.Errorf("no such file, and %w (%s)", ErrNotBuiltIn, suggestBuiltin(name))}
 	}
 	return Load(name)
+}
+
+// OpenFrom is Open for a name in another kind of file, which is in the given folder.
+func OpenFrom(name, dir string) (*Scenario, error) {
+	if filepath.IsAbs(name) || strings.HasPrefix(name, BuiltinPrefix) {
+		return Open(name)
+	}
+	path := filepath.Join(dir, name)
+	if info, err := os.Stat(path); (err != nil || info.IsDir()) && !strings.ContainsAny(name, "./") {
+		return Builtin(name)
+	}
+	return Load(path)
 }

@@ -5,11 +5,13 @@ package api
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"io"
 	"net/http"
 	"strings"
 
+	"amberlab/lab/campaign"
 	"amberlab/lab/exercise"
 	"amberlab/lab/inquiry"
 	"amberlab/lab/run"
@@ -50,7 +52,7 @@ func (c *call) freezeAll() error {
 	if err != nil {
 		return err
 	}
-	if err := exercise.HoldAll(c.Home); err != nil {
+	if err := errors.Join(exercise.HoldAll(c.Home), campaign.HoldAll(c.Home)); err != nil {
 		c.warn(err.Error())
 	}
 	live, err := run.Live(c.Home)

@@ -3,6 +3,7 @@ package cli
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"os"
 	"os/user"
@@ -10,6 +11,7 @@ import (
 	"strings"
 	"unicode/utf8"
 
+	"amberlab/lab/campaign"
 	"amberlab/lab/exercise"
 	"amberlab/lab/host"
 	"amberlab/lab/inquiry"
@@ -40,7 +42,7 @@ func (a *app) freezeHere(ctx context.Context, names []string, reason string) ([]
 		return nil, err
 	}
 	if len(names) == 0 {
-		if err := exercise.HoldAll(a.home); err != nil {
+		if err := errors.Join(exercise.HoldAll(a.home), campaign.HoldAll(a.home)); err != nil {
 			a.warnAll(err.Error())
 		}
 	}

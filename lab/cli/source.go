@@ -70,7 +70,7 @@ func (a *app) findRun(ctx context.Context, name string) (run evidence.Folder, er
 	case err != nil:
 		return "", err
 	case where == inHome:
-		return a.homeRun(ctx, name)
+		return a.homeOrStoreRun(ctx, name)
 	case where == inBundle:
 		b, err := a.bundles.open(ctx, name, true)
 		if err != nil {

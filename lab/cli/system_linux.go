@@ -16,7 +16,7 @@ var vmmNames = drivers.Names
 // hostCommands are those that need Linux, unless a server does their work.
 func (a *app) hostCommands() []*cobra.Command {
 	return []*cobra.Command{
-		a.setupCommand(), a.doctorCommand(), a.templateCommand(), a.runCommand(), a.testCommand(), a.freezeCommand(), a.releaseCommand(),
+		a.setupCommand(), a.doctorCommand(), a.templateCommand(), a.runCommand(), a.testCommand(), a.campaignCommand(), a.workerCommand(), a.storeCommand(), a.freezeCommand(), a.releaseCommand(),
 		a.queryCommand(), a.indexerCommand(), a.clickhouseCommand(), a.reindexCommand(),
 		a.importCommand(), a.gcCommand(), a.serveCommand(), a.keysCommand(),
 		a.shellCommand(), a.promptCommand(), a.plantCommand(),
@@ -27,7 +27,7 @@ func isBadHostInput(err error) bool {
 	_, scenario := errors.AsType[run.ScenarioError](err)
 	_, sql := errors.AsType[*index.QueryError](err)
 	_, refused := errors.AsType[run.Refusal](err)
-	return scenario || sql || refused
+	return scenario || sql || refused || isBadCampaignInput(err)
 }
 
 func (a *app) admitCopy(ctx context.Context, purpose string) (done func(), err error) {

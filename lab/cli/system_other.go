@@ -17,7 +17,7 @@ var vmmNames = []string{"firecracker", "qemu"}
 
 func (a *app) hostCommands() []*cobra.Command {
 	served := []*cobra.Command{a.runCommand(), a.freezeCommand(), a.releaseCommand(), a.queryCommand()}
-	return append(served, needLinux("setup", "doctor", "template", "test", "import", "gc", "clickhouse", "reindex", "serve", "keys")...)
+	return append(served, needLinux("setup", "doctor", "template", "test", "campaign", "worker", "store", "import", "gc", "clickhouse", "reindex", "serve", "keys")...)
 }
 
 func (a *app) replayMachineCommands() []*cobra.Command {
@@ -58,3 +58,7 @@ func (*app) shipChanges() {}
 func (*app) reclaim(context.Context) {}
 
 func (*app) admitCopy(context.Context, string) (func(), error) { return nil, errors.ErrUnsupported }
+
+func (a *app) homeOrStoreRun(ctx context.Context, name string) (evidence.Folder, error) {
+	return a.homeRun(ctx, name)
+}

@@ -148,7 +148,7 @@ func (a *app) verdictCommand() *cobra.Command {
 			// All are looked up before any is signed, which cannot be undone.
 			subjects := map[evidence.Folder]*event.Finding{}
 			for _, name := range args[1:] {
-				run, err := a.homeRun(c.Context(), name)
+				run, err := a.homeOrStoreRun(c.Context(), name)
 				if err != nil {
 					return err
 				}

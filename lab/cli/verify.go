@@ -96,7 +96,7 @@ func (a *app) verify(ctx context.Context, name string, keys keysFlag) (*inquiry.
 	switch {
 	case err != nil:
 	case where == inHome:
-		if contents.Run, err = a.homeRun(ctx, name); err == nil && !contents.Run.Sealed() {
+		if contents.Run, err = a.homeOrStoreRun(ctx, name); err == nil && !contents.Run.Sealed() {
 			if result, _ := contents.Run.Result(); result.Outcome == evidence.OutcomeRunning {
 				err = fmt.Errorf("run %s has no seal, and has not ended (wait for it)", contents.Run.ID())
 			}

@@ -11,7 +11,6 @@ package exercise
 import (
 	"cmp"
 	"errors"
-	"os"
 	"path/filepath"
 	"regexp"
 	"slices"
@@ -163,7 +162,7 @@ func (f *File) readTeams(root *yamlfile.Node, dir string) error {
 			break
 		}
 		var err error
-		if t.Scenario, err = openScenario(named.Text(), dir); err != nil {
+		if t.Scenario, err = scenarios.OpenFrom(named.Text(), dir); err != nil {
 			// A fault inside the scenario has a place of its own.
 			if inner, ok := errors.AsType[*yamlfile.Error](err); ok && inner.Line > 0 {
 				return err
@@ -173,16 +172,4 @@ func (f *File) readTeams(root *yamlfile.Node, dir string) error {
 		f.Teams = append(f.Teams, t)
 	}
 	return root.Err()
-}
-
-// openScenario is scenarios.Open from the exercise's folder.
-func openScenario(name, dir string) (*scenarios.Scenario, error) {
-	if filepath.IsAbs(name) || strings.HasPrefix(name, scenarios.BuiltinPrefix) {
-		return scenarios.Open(name)
-	}
-	path := filepath.Join(dir, name)
-	if info, err := os.Stat(path); (err != nil || info.IsDir()) && !strings.ContainsAny(name, "./") {
-		return scenarios.Builtin(name)
-	}
-	return scenarios.Load(path)
 }

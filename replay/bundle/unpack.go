@@ -202,11 +202,8 @@ func (u *unpacker) entry(name string, entry *tar.Header, content io.Reader) erro
 	if err := u.count(); err != nil || entry.Typeflag == tar.TypeDir {
 		return err // folders are made for the files in them
 	}
-	// The holes of tar's own sparse files would be written out, and not counted.
-	for key := range entry.PAXRecords {
-		if strings.HasPrefix(key, "GNU.sparse.") {
-			return errors.New("a bundle holds no sparse file")
-		}
+	if isSparse(entry) {
+		return errors.New("a bundle holds no sparse file")
 	}
 	top, rest, _ := strings.Cut(name, "/")
 	switch {
@@ -225,6 +222,16 @@ func (u *unpacker) entry(name string, entry *tar.Header, content io.Reader) erro
 		return u.create(strings.TrimSuffix(name, extentsSuffix), func(file *os.File) error { return expand(file, content) })
 	}
 	return errors.New("it is no part of a bundle")
+}
+
+// isSparse finds tar's own sparse files, whose holes would be written out and not counted.
+func isSparse(entry *tar.Header) bool {
+	for key := range entry.PAXRecords {
+		if strings.HasPrefix(key, "GNU.sparse.") {
+			return true
+		}
+	}
+	return false
 }
 
 func (u *unpacker) isTemplate(dir string) bool {
