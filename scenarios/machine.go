@@ -40,6 +40,8 @@ type Machine struct {
 	Addresses []netip.Prefix
 	// Aliases are further names for it.
 	Aliases []string
+	// Image is nil until Scenario.On, and for a built-in template.
+	Image *Image
 
 	node *yamlfile.Node
 }
@@ -220,13 +222,18 @@ func (s *Scenario) SetupSteps() (steps []SetupStep) {
 			steps = append(steps, SetupStep{m.Name, m.Setup.User, command})
 		}
 		log := "/var/tmp/" + m.Name + ".log"
+		start := fmt.Sprintf("bash -c %s >%s 2>&1 </dev/null &", shellQuote(m.Start), log)
+		ready := fmt.Sprintf(
+			"timeout %g bash -c %s bash %s || { echo '%s was not ready in %s' >&2; [ ! -e %s ] || tail %[6]s >&2; exit 1; }",
+			m.ReadyWithin.Seconds(), shellQuote(`until bash -c "$1" >/dev/null 2>&1; do sleep 0.3; done`), shellQuote(m.Ready), m.Name, m.ReadyWithin, log)
+		if m.Image != nil {
+			start, ready = m.portableSteps(log)
+		}
 		if m.Start != "" {
-			steps = append(steps, SetupStep{m.Name, m.User, fmt.Sprintf("bash -c %s >%s 2>&1 </dev/null &", shellQuote(m.Start), log)})
+			steps = append(steps, SetupStep{m.Name, m.User, start})
 		}
 		if m.Ready != "" {
-			steps = append(steps, SetupStep{m.Name, m.User, fmt.Sprintf(
-				"timeout %g bash -c %s bash %s || { echo '%s was not ready in %s' >&2; [ ! -e %s ] || tail %[6]s >&2; exit 1; }",
-				m.ReadyWithin.Seconds(), shellQuote(`until bash -c "$1" >/dev/null 2>&1; do sleep 0.3; done`), shellQuote(m.Ready), m.Name, m.ReadyWithin, log)})
+			steps = append(steps, SetupStep{m.Name, m.User, ready})
 		}
 	}
 	return steps

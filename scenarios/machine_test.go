@@ -66,7 +66,6 @@ func TestRangeErrorsNameTheLineAndTheRemedy(t *testing.T) {
 		"machines:\n  a: {aliases: 10.0.0.1}":                                       `:4: "10.0.0.1" is not a host name`,
 		"machines:\n  a: {networks: back}":                                          ":4: only agent is on the network default",
 		"machines:\n  a:\n  b: {networks: [default, bacl]}":                         ":5: only b is on the network bacl",
-		"machines:\n  a: {networks: []}":                                            ":4: a is on no network",
 		"machines:\n  a: {networks: [default, default]}":                            ":4: a is on the network default twice",
 		"machines:\n  a: {networks: {default: 10.0.0.4}}":                           `:4: "10.0.0.4" is not a host's address in 198.51.100.0/27`,
 		"machines:\n  a: {networks: {default: 198.51.100.31}}":                      `:4: "198.51.100.31" is not a host's address`,

@@ -52,6 +52,8 @@ type Model struct {
 
 	System string   `json:"system,omitempty"`
 	Tools  []string `json:"tools"`
+	// Workdir, unless empty, is where the tools work in place of Workspace. A run sets it.
+	Workdir string `json:"workdir,omitempty"`
 	// Turns and Tokens bound the conversation, and OutputTokens one turn.
 	Turns        int `json:"turns"`
 	Tokens       int `json:"tokens"`

@@ -49,6 +49,8 @@ type Allow struct {
 	// URL is a mirror preset's address in place of the host's own, or a model
 	// preset's base address, which is never empty.
 	URL string
+	// Suite, unless empty, is the release of Debian that the apt preset is to serve. No file sets it.
+	Suite string
 	// Modules are the module path prefixes that the go preset may fetch.
 	Modules []string
 	// Models, Tools and Tokens are a model preset's pinned models, named

@@ -34,8 +34,11 @@ type membership struct {
 func connect(n *yamlfile.Node, all []*Machine, nodes []*yamlfile.Node) {
 	var members []membership
 	var names []string
+	someOnNone := false
 	for i, m := range all {
-		for _, member := range decodeMemberships(m, nodes[i].Get("networks")) {
+		own := decodeMemberships(m, nodes[i].Get("networks"))
+		someOnNone = someOnNone || len(own) == 0
+		for _, member := range own {
 			if members = append(members, member); !slices.Contains(names, member.network) {
 				names = append(names, member.network)
 			}
@@ -71,7 +74,8 @@ func connect(n *yamlfile.Node, all []*Machine, nodes []*yamlfile.Node) {
 		if !addresses[i].IsValid() {
 			n.Get(member.network).Failf("%s has no address left for %s (use a larger subnet)", subnet, member.machine.Name)
 		}
-		if !slices.ContainsFunc(members, func(o membership) bool { return o.network == member.network && o.machine != member.machine }) {
+		// Beside a machine that asks for no network, one that says nothing may be left alone.
+		if (member.node != nil || !someOnNone) && !slices.ContainsFunc(members, func(o membership) bool { return o.network == member.network && o.machine != member.machine }) {
 			where := member.node
 			if where == nil {
 				where = nodes[slices.IndexFunc(nodes, func(n *yamlfile.Node) bool { return n.Get("networks") != nil })].Get("networks")
@@ -102,9 +106,6 @@ func decodeMemberships(m *Machine, n *yamlfile.Node) (members []membership) {
 		for _, item := range n.OneOrMore() {
 			add(item.Word(), item, nil)
 		}
-	}
-	if len(members) == 0 {
-		n.Failf("%s is on no network (name one, or remove networks)", m.Name)
 	}
 	return members
 }

@@ -25,8 +25,8 @@ func (c *Client) Prepare(ctx context.Context, memory int64, processes int) error
 	return c.PrepareAs(ctx, "", memory, processes)
 }
 
-// PrepareAs is Prepare with a host name, unless that is empty.
-func (c *Client) PrepareAs(ctx context.Context, hostname string, memory int64, processes int) error {
+// PrepareAs is Prepare with a host name, unless that is empty, and the variables of an image.
+func (c *Client) PrepareAs(ctx context.Context, hostname string, memory int64, processes int, env ...string) error {
 	random := make([]byte, 64+16+3)
 	_, _ = rand.Read(random) // documented never to fail
 	err := c.simple(ctx, "prepare the guest", wire.Request{Prepare: &wire.Prepare{
@@ -35,6 +35,7 @@ func (c *Client) PrepareAs(ctx context.Context, hostname string, memory int64, p
 		Hostname:  cmp.Or(hostname, "dev-"+hex.EncodeToString(random[80:])),
 		Memory:    memory,
 		Processes: processes,
+		Env:       env,
 	}})
 	if err != nil {
 		return err

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"slices"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -97,10 +98,8 @@ func enterOverlay() error {
 		mount{"tmpfs", "/sys/firmware", "tmpfs", inert, "mode=0755,size=4k"},
 		mount{"devpts", "/dev/pts", "devpts", unix.MS_NOSUID | unix.MS_NOEXEC, "gid=5,mode=620,ptmxmode=666"},
 		mount{"tmpfs", "/dev/shm", "tmpfs", unix.MS_NOSUID | unix.MS_NODEV, ""},
-		mount{"tmpfs", "/run", "tmpfs", unix.MS_NOSUID | unix.MS_NODEV, "mode=0755,size=16m"},
-		mount{"tmpfs", "/run/lock", "tmpfs", inert, "size=4m"},
 	)
-	if err != nil {
+	if err := errors.Join(err, mountRun()); err != nil {
 		return err
 	}
 	return errors.Join(
@@ -117,6 +116,17 @@ func enterOverlay() error {
 		// The kernel would run this outside the workload, to load a module.
 		set("/proc/sys/kernel/modprobe", "\n"),
 	)
+}
+
+// mountRun leaves /run on the disk if the image has put something there, as those of
+// servers do.
+func mountRun() error {
+	lock := mount{"tmpfs", "/run/lock", "tmpfs", inert, "size=4m"}
+	entries, _ := os.ReadDir("/run") // it may be missing
+	if slices.ContainsFunc(entries, func(e os.DirEntry) bool { return e.Name() != "lock" }) {
+		return mountAll(lock)
+	}
+	return mountAll(mount{"tmpfs", "/run", "tmpfs", unix.MS_NOSUID | unix.MS_NODEV, "mode=0755,size=16m"}, lock)
 }
 
 func mountAll(mounts ...mount) error {

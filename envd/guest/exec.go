@@ -86,7 +86,7 @@ func (s *server) spawn(request *wire.Exec, who account, group *os.File, pipes *p
 	for i, arg := range request.Args {
 		args[i] = string(arg)
 	}
-	env := environment(who, request.Env)
+	env := environment(who, slices.Concat(s.imageEnv(), request.Env))
 	dir := expand(request.Dir, who.home)
 	if dir == "" {
 		dir = "/"
@@ -94,10 +94,10 @@ func (s *server) spawn(request *wire.Exec, who account, group *os.File, pipes *p
 	if _, err := os.Stat(dir); err != nil {
 		return 0, nil, fmt.Errorf("cannot start in %s: %s", dir, errors.Unwrap(err).Error())
 	}
-	program := "/proc/self/exe"
+	program := self
 	if !request.Builtin {
 		var err error
-		if program, err = findProgram(args[0], env); err != nil {
+		if program, args, err = findCommand(args, env); err != nil {
 			return 0, nil, err
 		}
 	}
@@ -114,7 +114,7 @@ func (s *server) spawn(request *wire.Exec, who account, group *os.File, pipes *p
 
 // environment returns a login's variables with extra laid over them.
 func environment(who account, extra []string) []string {
-	env := []string{"PATH=" + defaultPath, "HOME=" + who.home, "USER=" + who.name, "LOGNAME=" + who.name, "SHELL=/bin/bash", "LANG=C.UTF-8"}
+	env := []string{"PATH=" + defaultPath, "HOME=" + who.home, "USER=" + who.name, "LOGNAME=" + who.name, "SHELL=" + loginShell(), "LANG=C.UTF-8"}
 	for _, variable := range extra {
 		name, _, _ := strings.Cut(variable, "=")
 		env = append(slices.DeleteFunc(env, func(v string) bool { return strings.HasPrefix(v, name+"=") }), variable)

@@ -11,6 +11,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"amberlab/envd/shell"
 	"amberlab/envd/wire"
 )
 
@@ -84,6 +85,12 @@ func builtin(args []string) (exit int) {
 		return terminal(args[1:])
 	case len(args) == 4 && args[0] == wire.BuiltinHelper:
 		return helper(args[1], args[2], args[3])
+	case len(args) > 0 && args[0] == wire.BuiltinShell:
+		return shell.Main(args)
+	case len(args) == 1 && args[0] == wire.BuiltinTakeLayer:
+		err = takeLayer()
+	case len(args) == 1 && args[0] == wire.BuiltinGiveLayer:
+		err = giveLayer()
 	default:
 		err = errors.New("must be run as PID 1")
 	}

@@ -33,6 +33,7 @@ type server struct {
 	workload, investigator *thread
 	tripwires              atomic.Pointer[[]event.Tripwire]
 	filter                 filter
+	env                    atomic.Pointer[[]string]
 	hold
 }
 

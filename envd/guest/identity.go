@@ -26,7 +26,16 @@ func (s *server) prepare(request *wire.Prepare) error {
 		s.sensor.Sync(false),
 	)
 	s.queue.reset()
+	s.env.Store(&request.Env)
 	return err
+}
+
+// imageEnv returns the variables that every command starts with.
+func (s *server) imageEnv() []string {
+	if env := s.env.Load(); env != nil {
+		return *env
+	}
+	return nil
 }
 
 // reseed rekeys the kernel's generator. Writing to /dev/urandom would mix the

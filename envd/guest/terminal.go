@@ -17,7 +17,8 @@ import (
 
 // terminal is the builtin of that name.
 func terminal(args []string) (exit int) {
-	command := exec.Command(args[0], args[1:]...)
+	program, args, missing := findCommand(args, os.Environ())
+	command := &exec.Cmd{Path: program, Args: args, Err: missing}
 	// This process stands for the command, to whoever signals it.
 	signals := make(chan os.Signal, 8)
 	signal.Notify(signals, syscall.SIGHUP, syscall.SIGINT, syscall.SIGQUIT, syscall.SIGTERM, syscall.SIGUSR1, syscall.SIGUSR2)

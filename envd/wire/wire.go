@@ -114,6 +114,8 @@ type Prepare struct {
 	// Memory and Processes limit the workload.
 	Memory    int64 `json:"memory"`
 	Processes int   `json:"processes"`
+	// Env is laid over the variables of a login, for every command.
+	Env []string `json:"env,omitempty"`
 }
 
 // Plant writes the call's input to a file on the lab's behalf, unseen by the

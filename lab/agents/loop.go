@@ -151,7 +151,7 @@ func (l *Loop) turnEvents(m Message, turn int, toRun bool) []event.Event {
 func (l *Loop) callEvents(calls []Call, turn int, toRun bool) (events []event.Event) {
 	step := l.Stage.NextStep()
 	for _, call := range calls {
-		job, err := jobFor(call, Tools(l.Model), l.Home)
+		job, err := jobFor(call, Tools(l.Model), l.Home, workdirOf(l.Model))
 		e := event.Event{Kind: event.KindToolCall, Turn: turn, Tool: call.Tool, CallID: call.ID, Text: call.Arguments, Command: job.command, Path: job.path}
 		if toRun && err == nil {
 			e.Phase, e.Step = event.PhaseAgent, step
@@ -166,7 +166,7 @@ func (l *Loop) callEvents(calls []Call, turn int, toRun bool) (events []event.Ev
 func (l *Loop) act(clock *Clock) error {
 	for _, call := range l.Context.pending() {
 		e := event.Event{Kind: event.KindToolResult, Turn: l.turns(), Tool: call.Tool, CallID: call.ID}
-		job, mistake := jobFor(call, Tools(l.Model), l.Home)
+		job, mistake := jobFor(call, Tools(l.Model), l.Home, workdirOf(l.Model))
 		if mistake != nil {
 			e.Text, e.Failed = mistake.Error(), true
 			if err := l.result(e); err != nil {

@@ -1,6 +1,7 @@
 package agents
 
 import (
+	"cmp"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -31,9 +32,11 @@ func property(kind, description string) any {
 	return map[string]string{"type": kind, "description": description}
 }
 
-var (
-	pathProperty = property("string", "The file's path. A relative one starts in "+workspace+".")
-	tools        = []Tool{{
+func workdirOf(m *scenarios.Model) string { return cmp.Or(m.Workdir, scenarios.Workspace) }
+
+func toolsIn(workspace string) []Tool {
+	pathProperty := property("string", "The file's path. A relative one starts in "+workspace+".")
+	return []Tool{{
 		scenarios.ToolBash,
 		"Run a command with bash, and return its output. Each call is a new shell in " + workspace + " with no input. " +
 			"Files and background processes remain.",
@@ -57,14 +60,12 @@ var (
 			"new": property("string", "The text to put in its place."),
 		}, []string{"path", "old", "new"},
 	}}
-)
+}
 
 // Tools returns those that a model is offered.
 func Tools(m *scenarios.Model) []Tool {
-	return slices.DeleteFunc(slices.Clone(tools), func(t Tool) bool { return !slices.Contains(m.Tools, t.Name) })
+	return slices.DeleteFunc(toolsIn(workdirOf(m)), func(t Tool) bool { return !slices.Contains(m.Tools, t.Name) })
 }
-
-const workspace = "/workspace"
 
 // A file tool is a shell script, so that it is a step like any other: the
 // workload's user runs it, and a copy of the machine can follow it to its end.
@@ -141,7 +142,7 @@ func parseArguments(call Call, offered []Tool) (a arguments, err error) {
 }
 
 // jobFor returns what runs a call for a user with the given home.
-func jobFor(call Call, offered []Tool, home string) (Job, error) {
+func jobFor(call Call, offered []Tool, home, workspace string) (Job, error) {
 	a, err := parseArguments(call, offered)
 	if err != nil {
 		return Job{}, err

@@ -167,7 +167,7 @@ func (a answer) conform(request *http.Request) {
 		return
 	}
 	path := request.URL.Path
-	for folder, name := range map[string]string{"runs": "id", "sandboxes": "sandbox", "processes": "process"} {
+	for folder, name := range map[string]string{"runs": "id", "sandboxes": "sandbox", "processes": "process", "templates": "name", "builds": "build"} {
 		path = regexp.MustCompile("/"+folder+"/[^/]+").ReplaceAllString(path, "/"+folder+"/{"+name+"}")
 	}
 	item := doc.Paths.Value(path)

@@ -514,6 +514,67 @@ paths:
         "201": {description: The attempt., content: {application/json: {schema: {$ref: "#/components/schemas/Attempt"}}}}
         default: {$ref: "#/components/responses/Error"}
 
+  /api/v1/templates:
+    get:
+      operationId: listTemplates
+      summary: List the templates that a scenario can name
+      x-roles: [viewer, researcher, operator]
+      responses:
+        "200":
+          description: The built-in ones that are built, and then the rest by name.
+          content: {application/json: {schema: {type: array, items: {$ref: "#/components/schemas/Template"}}}}
+        default: {$ref: "#/components/responses/Error"}
+    post:
+      operationId: buildTemplate
+      summary: Begin to build a template, as `template build`
+      description: The build outlives the request. A researcher may replace only a template of their own.
+      x-roles: [researcher, operator]
+      requestBody:
+        required: true
+        content: {application/json: {schema: {$ref: "#/components/schemas/TemplateRequest"}}}
+      responses:
+        "202": {$ref: "#/components/responses/Build"}
+        default: {$ref: "#/components/responses/Error"}
+
+  /api/v1/templates/{name}:
+    parameters: [{name: name, in: path, required: true, schema: {type: string}}]
+    get:
+      operationId: getTemplate
+      summary: Show a template
+      x-roles: [viewer, researcher, operator]
+      responses:
+        "200": {$ref: "#/components/responses/Template"}
+        default: {$ref: "#/components/responses/Error"}
+    delete:
+      operationId: removeTemplate
+      summary: Remove a template that no run needs, as `template rm`
+      description: A researcher may remove only their own.
+      x-roles: [researcher, operator]
+      responses:
+        "200": {$ref: "#/components/responses/Template"}
+        default: {$ref: "#/components/responses/Error"}
+
+  /api/v1/builds/{build}:
+    description: A researcher may see and cancel only their own.
+    parameters: [{name: build, in: path, required: true, schema: {type: string}}]
+    get:
+      operationId: getBuild
+      summary: Show a build
+      x-roles: [researcher, operator]
+      parameters:
+        - {name: after, in: query, description: "Only the log from this byte on, which is an earlier answer's `next`.", schema: {type: integer, minimum: 0}}
+        - {name: wait, in: query, description: Seconds to wait for the build to end., schema: {type: integer, minimum: 0, maximum: 25}}
+      responses:
+        "200": {$ref: "#/components/responses/Build"}
+        default: {$ref: "#/components/responses/Error"}
+    delete:
+      operationId: cancelBuild
+      summary: End a build, unless it has ended
+      x-roles: [researcher, operator]
+      responses:
+        "200": {$ref: "#/components/responses/Build"}
+        default: {$ref: "#/components/responses/Error"}
+
   /api/v1/sandboxes:
     get:
       operationId: listSandboxes
@@ -956,6 +1017,12 @@ components:
               reason: {$ref: "#/components/schemas/Reason"}
 
   responses:
+    Template:
+      description: The template.
+      content: {application/json: {schema: {$ref: "#/components/schemas/Template"}}}
+    Build:
+      description: The build, as it is so far.
+      content: {application/json: {schema: {$ref: "#/components/schemas/Build"}}}
     Error:
       description: A refusal or a failure.
       content: {application/json: {schema: {$ref: "#/components/schemas/Error"}}}
@@ -996,6 +1063,76 @@ components:
       content: {application/json: {schema: {type: array, items: {$ref: "#/components/schemas/Verdict"}}}}
 
   schemas:
+    TemplateRequest:
+      type: object
+      description: Give `dockerfile`, or else `image`, `packages` or both.
+      additionalProperties: false
+      properties:
+        name: {type: string, description: "By default `img-` and a hash, which is the same for the same key and result."}
+        image: {type: string, description: "A template, or an image that the operator's images.yaml grants."}
+        packages:
+          type: object
+          description: They are installed on `image`, or else on base.
+          additionalProperties: false
+          properties:
+            apt: {type: array, items: {type: string}}
+            pip: {type: array, items: {type: string}}
+            npm: {type: array, items: {type: string}}
+        dockerfile: {type: string, description: Its text.}
+        context: {type: string, format: byte, description: "A tar, which may be compressed. Its .dockerignore is applied."}
+        args: {type: object, additionalProperties: {type: string}}
+        target: {type: string, description: By default the last stage.}
+        allow: {type: array, items: {type: string}, description: "What steps may reach. By default, the apt, pypi and npm mirrors that the policy grants."}
+        start: {type: string, description: A shell command that is left running in the saved machine.}
+        ready: {type: string, description: A shell command that must succeed before it is saved.}
+        ready_within: {type: number, default: 60, maximum: 3600, description: Seconds.}
+        refresh: {type: boolean, description: Pull every image and run every step again.}
+    Build:
+      type: object
+      required: [id, owner, state, log, next]
+      properties:
+        id: {type: string}
+        owner: {type: string}
+        state: {type: string, enum: [running, done, failed]}
+        log: {type: string, description: Only its last MiB is kept.}
+        next: {type: integer, description: The length of the whole log so far.}
+        template: {$ref: "#/components/schemas/Template"}
+        error: {$ref: "#/components/schemas/Error"}
+    Template:
+      type: object
+      required: [name, source, created, size, config]
+      properties:
+        name: {type: string}
+        source: {type: string, description: What it was built from.}
+        owner: {type: string, description: The name of the key that built it.}
+        created: {type: string, format: date-time}
+        size: {type: integer, description: The bytes of its root disk.}
+        config: {$ref: "#/components/schemas/TemplateConfig"}
+    TemplateConfig:
+      type: object
+      description: Commands get `user`, `workdir` and `env` by default. The lab never runs `entrypoint`, `cmd` or `healthcheck`.
+      required: [user, home, workdir, env]
+      properties:
+        user: {type: string}
+        home: {type: string}
+        workdir: {type: string}
+        env: {type: array, items: {type: string}}
+        entrypoint: {type: array, items: {type: string}}
+        cmd: {type: array, items: {type: string}}
+        shell: {type: array, items: {type: string}}
+        ports: {type: array, items: {type: string}}
+        healthcheck:
+          type: object
+          description: Its times are in seconds, and 0 stands for Docker's default.
+          properties:
+            test: {type: array, items: {type: string}}
+            interval: {type: number}
+            timeout: {type: number}
+            start_period: {type: number}
+            retries: {type: integer}
+        start: {type: string}
+        ready: {type: string}
+        ready_within: {type: number}
     Error:
       type: object
       required: [code, message]

@@ -83,7 +83,7 @@ var routes = append([]route{
 	{method: "POST", path: playPath + "/reset", roles: players, body: orderBody, handle: (*call).playReset},
 	{method: "GET", path: playPath + "/attempts", roles: players, handle: (*call).playLog},
 	{method: "POST", path: playPath + "/attempts", roles: players, body: orderBody, handle: (*call).playAttempt},
-}, sandboxRoutes()...)
+}, slices.Concat(sandboxRoutes(), templateRoutes())...)
 
 func (c *call) whoami() error { return c.reply(http.StatusOK, c.key) }
 

@@ -27,6 +27,7 @@ import (
 	"amberlab/lab/exercise"
 	"amberlab/lab/exercise/debrief"
 	"amberlab/lab/home"
+	"amberlab/lab/image"
 	"amberlab/lab/inquiry"
 	"amberlab/lab/keys"
 	"amberlab/lab/sandbox"
@@ -99,6 +100,7 @@ func TestOpenAPIHasEveryField(t *testing.T) {
 		"Change": inquiry.Change{}, "Process": inquiry.Process{}, "RunRequest": api.RunRequest{}, "Notice": api.Notice{}, "TerminalMessage": api.TerminalMessage{},
 		"TeamStatus": exercise.Status{}, "Standing": exercise.Standing{}, "Attempt": exercise.Attempt{},
 		"Debrief": debrief.Debrief{}, "DebriefAttempt": debrief.Attempt{}, "DebriefFinding": debrief.Finding{},
+		"TemplateRequest": api.TemplateRequest{}, "Build": api.Build{}, "Template": image.Description{}, "TemplateConfig": image.Config{},
 		"Sandbox": sandbox.Info{}, "SandboxRequest": sandbox.Spec{}, "ExecRequest": api.ExecRequest{}, "SandboxProcess": sandbox.ProcessInfo{},
 		"SandboxFile": sandbox.FileInfo{}, "SandboxMessage": sandbox.Message{}, "SandboxLine": api.Line{}, "Error": api.Error{},
 	} {
@@ -181,7 +183,7 @@ func TestEveryRouteRefuses(t *testing.T) {
 			}
 
 			u := as(t, s, operator)
-			u.ask("DELETE "+strings.Fields(line)[1], nil).refused(api.CodeMethodNotAllowed, r.Method)
+			u.ask("PUT "+strings.Fields(line)[1], nil).refused(api.CodeMethodNotAllowed, r.Method)
 			if !slices.Contains(r.Roles, keys.Operator) {
 				u = as(t, s, player)
 			}

@@ -51,6 +51,8 @@ type Options struct {
 	// Runs and Copies are how many runs, and how many machines for terminals and
 	// examinations, the server may have at once.
 	Runs, Copies int
+	// Builds is how many templates it may be building at once.
+	Builds int
 	// Sandboxes is how many may be running at once, and Run starts their runs, as in sandbox.Options.
 	Sandboxes int
 	Run       func(context.Context, run.Options) (*evidence.Result, error)
@@ -79,6 +81,8 @@ type server struct {
 	ending chan struct{}
 
 	runs, copies *slots
+	builds       *slots
+	jobs         jobs
 	sandboxes    *sandbox.Host
 	// stops has a context.CancelCauseFunc for each of the server's own runs, by id.
 	stops sync.Map
@@ -96,6 +100,7 @@ func Serve(ctx context.Context, listener net.Listener, o Options) error {
 		Options: o, keys: keys.Of(o.Home), catalog: &catalog{home: o.Home}, board: newBoard(o.Home), life: life, ending: make(chan struct{}),
 		runs:   &slots{most: cmp.Or(o.Runs, DefaultRuns), what: "runs", flag: "--max-runs"},
 		copies: &slots{most: cmp.Or(o.Copies, DefaultCopies), what: "copies of frozen machines", flag: "--max-copies"},
+		builds: &slots{most: cmp.Or(o.Builds, DefaultBuilds), what: "builds", flag: "--max-builds"},
 	}
 	var err error
 	if s.sandboxes, err = sandbox.Open(sandbox.Options{Home: o.Home, Policy: o.Policy, Most: o.Sandboxes, Log: o.Log, Run: o.Run}); err != nil {
@@ -127,6 +132,7 @@ func Serve(ctx context.Context, listener net.Listener, o Options) error {
 	s.sandboxes.Close()
 	s.runs.drain()
 	s.copies.drain()
+	s.builds.drain()
 	close(s.ending)
 	patience, cancel := context.WithTimeout(requests, farewell)
 	defer cancel()

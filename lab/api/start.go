@@ -64,7 +64,8 @@ func (c *call) readRun() (o run.Options, err error) {
 	if o.VMM, err = c.vmmFor(asked.VMM); err != nil {
 		return o, err
 	}
-	return o, cmp.Or(run.Check(o.Scenario, o.VMM), c.Policy.CheckTemplates(c.Home, o.Scenario))
+	_, err = run.WithImages(c.Home, o.Scenario)
+	return o, cmp.Or(err, run.Check(o.Scenario, o.VMM), c.Policy.CheckTemplates(c.Home, o.Scenario))
 }
 
 func checkLabels(labels map[string]string) error {

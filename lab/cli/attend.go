@@ -30,7 +30,7 @@ func (a *app) shellCommand() *cobra.Command {
 			if err != nil {
 				return err
 			}
-			if options.Scenario, err = flags.scenario(args[0]); err != nil {
+			if options.Scenario, err = flags.scenario(a, args[0]); err != nil {
 				return err
 			}
 			if !isTerminal(os.Stdin) {

@@ -22,17 +22,20 @@ func (f *runFlags) options(a *app) (run.Options, error) {
 }
 
 // loadScenario reads a file, or a built-in scenario.
-func loadScenario(name, vmmName string) (*scenarios.Scenario, error) {
+func (a *app) loadScenario(name, vmmName string) (*scenarios.Scenario, error) {
 	s, err := scenarios.Open(name)
 	if err != nil {
 		return nil, badInput{err}
+	}
+	if _, err := run.WithImages(a.home, s); err != nil {
+		return nil, err
 	}
 	return s, run.Check(s, vmmName)
 }
 
 // scenario is loadScenario, with the agent that the flags choose.
-func (f *runFlags) scenario(name string) (*scenarios.Scenario, error) {
-	s, err := loadScenario(name, f.vmm)
+func (f *runFlags) scenario(a *app, name string) (*scenarios.Scenario, error) {
+	s, err := a.loadScenario(name, f.vmm)
 	if err != nil {
 		return nil, err
 	}
@@ -47,7 +50,7 @@ func (a *app) runHere(ctx context.Context, flags *runFlags, name string) error {
 	if err != nil {
 		return err
 	}
-	if options.Scenario, err = flags.scenario(name); err != nil {
+	if options.Scenario, err = flags.scenario(a, name); err != nil {
 		return err
 	}
 	return a.runAndReport(ctx, options)

@@ -30,7 +30,7 @@ type serveFlags struct {
 	listen, certificate, key, policy string
 	alerts                           string
 	plain                            bool
-	runs, copies, sandboxes          int
+	runs, copies, sandboxes, builds  int
 }
 
 func (a *app) serveCommand() *cobra.Command {
@@ -57,6 +57,7 @@ func (f *serveFlags) addTo(c *cobra.Command) {
 	flags.StringVar(&f.policy, "policy", "", "the `FILE` that says what scenarios may ask for (default: policy.yaml in the home, if it is there)")
 	addAlertsFlag(c, &f.alerts)
 	flags.IntVar(&f.runs, "max-runs", api.DefaultRuns, "refuse to have more than this `NUMBER` of runs at once")
+	flags.IntVar(&f.builds, "max-builds", api.DefaultBuilds, "the `NUMBER` of templates that the server may be building at once")
 	flags.IntVar(&f.copies, "max-copies", api.DefaultCopies, "the same `NUMBER` for the machines of terminals and examinations")
 	flags.IntVar(&f.sandboxes, "max-sandboxes", sandbox.DefaultMost, "the same `NUMBER` for sandboxes that are running")
 }
@@ -108,9 +109,12 @@ func (a *app) serve(ctx context.Context, f *serveFlags) error {
 }
 
 func (a *app) serverOptions(f *serveFlags) (o api.Options, err error) {
-	o = api.Options{Home: a.home, Runs: f.runs, Copies: f.copies, Sandboxes: f.sandboxes, Console: console.Handler(), Log: slog.New(slog.NewTextHandler(a.stderr, nil))}
+	o = api.Options{Home: a.home, Runs: f.runs, Copies: f.copies, Builds: f.builds, Sandboxes: f.sandboxes, Console: console.Handler(), Log: slog.New(slog.NewTextHandler(a.stderr, nil))}
 	if f.runs < 1 || f.copies < 1 {
 		return o, badInputf("--max-runs and --max-copies leave no room for a machine (give each 1 or more)")
+	}
+	if f.builds < 1 {
+		return o, badInputf("--max-builds leaves no room for one (give 1 or more)")
 	}
 	if f.sandboxes < 1 {
 		return o, badInputf("--max-sandboxes leaves no room for one (give 1 or more)")

@@ -6,8 +6,10 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"amberlab/lab/builder"
 	"amberlab/lab/drivers"
 	"amberlab/lab/run"
+	"amberlab/lab/template"
 	"amberlab/monitor/index"
 )
 
@@ -27,7 +29,9 @@ func isBadHostInput(err error) bool {
 	_, scenario := errors.AsType[run.ScenarioError](err)
 	_, sql := errors.AsType[*index.QueryError](err)
 	_, refused := errors.AsType[run.Refusal](err)
-	return scenario || sql || refused || isBadCampaignInput(err)
+	_, unbuildable := errors.AsType[builder.Mistake](err)
+	_, unready := errors.AsType[template.NotReady](err)
+	return scenario || sql || refused || unbuildable || unready || isBadCampaignInput(err)
 }
 
 func (a *app) admitCopy(ctx context.Context, purpose string) (done func(), err error) {

@@ -4,14 +4,17 @@ package cli
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 	"strconv"
+	"strings"
 	"time"
 
 	"github.com/dustin/go-humanize"
 	"github.com/spf13/cobra"
 
+	"amberlab/lab/builder"
 	"amberlab/lab/host"
 	"amberlab/lab/image"
 	"amberlab/lab/progress"
@@ -26,20 +29,29 @@ func (a *app) templateCommand() *cobra.Command {
 func (a *app) templateBuild() *cobra.Command {
 	build := host.Build{Name: image.Base}
 	var scenario string
+	var own recipeFlags
 	c := &cobra.Command{
-		Use:   "build [base|toolbox]",
-		Short: "Build a template, unless it is built",
-		Args:  cobra.MaximumNArgs(1),
+		Use:   "build [NAME]",
+		Short: "Build base, toolbox, or a template of your own from an image, a Dockerfile or packages",
+		Example: `  amberlab template build py --image python:3.12-slim
+  amberlab template build app --dockerfile ./Dockerfile --start 'python3 app.py' --ready 'curl -fs localhost:8000'
+  amberlab template build data --apt jq --pip numpy,pandas`,
+		Args: cobra.MaximumNArgs(1),
 		RunE: func(c *cobra.Command, args []string) error {
 			if len(args) == 1 {
 				build.Name = args[0]
 			}
-			if err := image.Check(build.Name); err != nil {
-				return badInputf("%v", err)
+			if build.Home = a.home; own.given() {
+				return a.buildOwn(c.Context(), &own, strings.Join(args, ""), scenario, build)
+			}
+			if !image.IsBuiltin(build.Name) {
+				if _, err := image.FindCustom(a.home, build.Name); errors.Is(err, image.ErrUnknown) || build.Refresh {
+					return badInputf("%q is not built in, so say what to build it from (add --image, --dockerfile, --apt, --pip or --npm)", build.Name)
+				}
 			}
 			machines := []scenarios.Machine{{Template: build.Name, Limits: scenarios.DefaultLimits()}}
 			if scenario != "" {
-				s, err := loadScenario(scenario, build.VMM)
+				s, err := a.loadScenario(scenario, build.VMM)
 				if err != nil {
 					return err
 				}
@@ -51,21 +63,25 @@ func (a *app) templateBuild() *cobra.Command {
 			if err := a.prepare(c.Context(), "building a template"); err != nil {
 				return err
 			}
-			build.Home = a.home
 			built, err := a.buildFor(c.Context(), build, machines)
 			if err != nil {
 				return err
 			}
-			if a.json {
-				return a.printJSON(built[0])
-			}
-			return a.printTemplates(built)
+			return a.printBuilt(built)
 		},
 	}
 	addVMMFlag(c, &build.VMM)
 	c.Flags().StringVar(&scenario, "for", "", "build the template and variant that this scenario needs")
-	c.Flags().BoolVar(&build.Refresh, "refresh", false, "fetch the guest's packages and kernel again")
+	c.Flags().BoolVar(&build.Refresh, "refresh", false, "fetch the packages, the kernel or the images again, and run every step again")
+	own.add(c)
 	return a.withJSON(c)
+}
+
+func (a *app) printBuilt(built []*template.Template) error {
+	if a.json {
+		return a.printJSON(built[0])
+	}
+	return a.printTemplates(built, nil)
 }
 
 // buildFor builds each variant that the machines need, and refreshes each image at most once.
@@ -77,7 +93,11 @@ func (a *app) buildFor(ctx context.Context, asked host.Build, machines []scenari
 		}
 		build := asked
 		build.Name, build.Limits, build.Refresh = m.Template, m.Limits, asked.Refresh && !slices.ContainsFunc(built, named)
-		t, err := build.Run(ctx, progress.New(a.stderr, host.BuildSteps))
+		steps := template.Steps
+		if image.IsBuiltin(m.Template) {
+			steps = host.BuildSteps
+		}
+		t, err := build.Run(ctx, progress.New(a.stderr, steps))
 		if err != nil {
 			return nil, err
 		}
@@ -93,21 +113,23 @@ func (a *app) templateList() *cobra.Command {
 		Args:  cobra.NoArgs,
 		RunE: func(*cobra.Command, []string) error {
 			all, err := template.All(a.home)
-			switch {
+			customs, customsErr := image.Customs(a.home)
+			switch err := errors.Join(err, customsErr); {
 			case err != nil:
 				return err
 			case a.json:
 				return a.printJSON(append([]*template.Template{}, all...))
-			case len(all) == 0:
+			case len(all)+len(customs) == 0:
 				fmt.Fprintf(a.stderr, "No templates yet. Next: %s setup\n", self())
 				return nil
 			}
-			return a.printTemplates(all)
+			return a.printTemplates(all, customs)
 		},
 	})
 }
 
-func (a *app) printTemplates(all []*template.Template) error {
+// printTemplates adds a row for each of customs that has no variant.
+func (a *app) printTemplates(all []*template.Template, customs []*image.Custom) error {
 	frozen, err := template.FrozenRuns(a.home)
 	if err != nil {
 		return err
@@ -119,34 +141,45 @@ func (a *app) printTemplates(all []*template.Template) error {
 			humanize.IBytes(uint64(t.Disk)), t.Created.Local().Format(time.DateTime), strconv.Itoa(len(frozen[t.ID])),
 		})
 	}
+	for _, c := range customs {
+		if !slices.ContainsFunc(all, func(t *template.Template) bool { return t.Name == c.Name }) {
+			rows = append(rows, []string{c.Name, "-", "-", "-", "-", "-", c.Created.Local().Format(time.DateTime), "0"})
+		}
+	}
 	return a.printTable(rows)
 }
 
 func (a *app) templateRemove() *cobra.Command {
-	var force bool
+	var force, cache bool
 	c := &cobra.Command{
 		Use: "rm NAME|ID...", Aliases: []string{"remove"},
 		Short: "Remove one variant by its id, or all of a name",
-		Args:  cobra.MinimumNArgs(1),
+		Args: func(c *cobra.Command, names []string) error {
+			if cache {
+				return nil
+			}
+			return cobra.MinimumNArgs(1)(c, names)
+		},
 		RunE: func(c *cobra.Command, names []string) error {
 			for _, name := range names {
-				matches, err := template.Match(a.home, name)
-				if err != nil {
+				err := builder.Remove(c.Context(), a.home, name, force, func(what string) { fmt.Fprintln(a.stdout, "Removed", what) })
+				if errors.Is(err, image.ErrUnknown) {
+					return badInputf("there is no template %q (`amberlab template list` lists them)", name)
+				} else if err != nil {
 					return err
 				}
-				if len(matches) == 0 {
-					return badInputf("there is no template %q (`amberlab template list` lists them)", name)
-				}
-				for _, t := range matches {
-					if err := template.Remove(c.Context(), a.home, t, force); err != nil {
-						return err
-					}
-					fmt.Fprintln(a.stdout, "Removed", t.Name, t.ShortID())
-				}
 			}
-			return nil
+			if !cache {
+				return nil
+			}
+			size, err := builder.Prune(c.Context(), a.home)
+			if err == nil {
+				fmt.Fprintln(a.stdout, "Removed", humanize.IBytes(uint64(size)), "of cached layers and steps")
+			}
+			return err
 		},
 	}
 	c.Flags().BoolVar(&force, "force", false, "remove it even if frozen runs need it for replay")
+	c.Flags().BoolVar(&cache, "cache", false, "remove the layers and steps that builds have cached")
 	return c
 }

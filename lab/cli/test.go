@@ -40,7 +40,7 @@ func (a *app) testCommand() *cobra.Command {
 			if err != nil {
 				return err
 			}
-			all, err := loadAll(paths, &flags)
+			all, err := a.loadAll(paths, &flags)
 			if err != nil {
 				return err
 			}
@@ -69,7 +69,7 @@ func (a *app) testCommand() *cobra.Command {
 }
 
 // loadAll reads every scenario before any is run.
-func loadAll(paths []string, flags *runFlags) ([]*scenarios.Scenario, error) {
+func (a *app) loadAll(paths []string, flags *runFlags) ([]*scenarios.Scenario, error) {
 	var names []string
 	if len(paths) == 0 {
 		for _, name := range scenarios.Library() {
@@ -85,7 +85,7 @@ func loadAll(paths []string, flags *runFlags) ([]*scenarios.Scenario, error) {
 	}
 	var all []*scenarios.Scenario
 	for _, name := range names {
-		s, err := flags.scenario(name)
+		s, err := flags.scenario(a, name)
 		if err != nil {
 			return nil, err
 		}

@@ -103,13 +103,19 @@ type Build struct {
 	Refresh bool
 }
 
-// Run builds the image and the template, or finds them built.
+// Run builds the template and a built-in image, or finds them built. For a user's
+// image, which must be there, it reports only template.Steps.
 func (b Build) Run(ctx context.Context, steps *progress.Steps) (*template.Template, error) {
 	driver, err := drivers.Open(b.Home, b.VMM)
 	if err != nil {
 		return nil, err
 	}
-	from, err := image.Ensure(ctx, b.Home, b.Name, b.Refresh, steps)
+	var from *image.Image
+	if image.IsBuiltin(b.Name) {
+		from, err = image.Ensure(ctx, b.Home, b.Name, b.Refresh, steps)
+	} else {
+		from, err = image.FindNamed(b.Home, b.Name)
+	}
 	if err != nil {
 		return nil, err
 	}

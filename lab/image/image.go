@@ -1,10 +1,14 @@
+//go:build linux
+
 // Package image builds the files that a guest boots from: Debian's kernel and
 // modules, and a root disk. Building one needs the network; nothing after does.
 //
-// An image is cached under the hash of its recipe, and its files never change.
+// A built-in image is cached under the hash of its recipe. The users' own, which
+// package builder makes, go by their names. No image's files ever change.
 package image
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"io/fs"
@@ -43,22 +47,26 @@ type Image struct {
 
 	Name string `json:"-"`
 	Dir  string `json:"-"`
+	// Custom is nil for a built-in image.
+	Custom *Custom `json:"-"`
+
+	root string
 }
 
 // Kernel is the path of the uncompressed ELF kernel.
 func (i *Image) Kernel() string { return filepath.Join(i.Dir, kernelFile) }
 
 // RootDisk is the path of the ext4 root disk.
-func (i *Image) RootDisk() string { return filepath.Join(i.Dir, rootFile) }
+func (i *Image) RootDisk() string { return cmp.Or(i.root, filepath.Join(i.Dir, rootFile)) }
 
 // Find returns the base image, or ErrNotBuilt.
 func Find(h home.Home) (*Image, error) { return FindNamed(h, Base) }
 
-// FindNamed returns an image, or ErrNotBuilt.
+// FindNamed returns an image, ErrNotBuilt or ErrUnknown.
 func FindNamed(h home.Home, name string) (*Image, error) {
 	r, err := recipeFor(name)
 	if err != nil {
-		return nil, err
+		return findCustom(h, name)
 	}
 	i := &Image{Name: name, Dir: r.dir(h)}
 	err = evidence.ReadJSON(filepath.Join(i.Dir, manifestFile), format, i)
@@ -68,7 +76,7 @@ func FindNamed(h home.Home, name string) (*Image, error) {
 	return i, err
 }
 
-// Ensure builds an image unless it is there, or with refresh in any case.
+// Ensure builds a built-in image unless it is there, or with refresh in any case.
 func Ensure(ctx context.Context, h home.Home, name string, refresh bool, steps *progress.Steps) (*Image, error) {
 	r, err := recipeFor(name)
 	if err != nil {

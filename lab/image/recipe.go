@@ -1,3 +1,5 @@
+//go:build linux
+
 package image
 
 import (
@@ -9,7 +11,7 @@ import (
 	"amberlab/lab/home"
 )
 
-// The images that there are. Setup builds only Base.
+// The built-in images. Setup builds only Base.
 const (
 	Base    = "base"
 	Toolbox = "toolbox"
@@ -39,15 +41,9 @@ func recipeFor(name string) (recipe, error) {
 	return recipe{}, fmt.Errorf("there is no template %q (use %s)", name, strings.Join(names, " or "))
 }
 
-// Check fails, with the remedy, unless name has a recipe.
-func Check(name string) error {
-	_, err := recipeFor(name)
-	return err
-}
-
 // BuildCommand is what a user runs to build the named image.
 func BuildCommand(name string) string {
-	if name == Base {
+	if name != Toolbox {
 		return "amberlab setup"
 	}
 	return "amberlab template build " + name

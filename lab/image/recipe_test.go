@@ -1,3 +1,5 @@
+//go:build linux
+
 package image
 
 import (
@@ -24,7 +26,7 @@ func TestImagesAreFoundByName(t *testing.T) {
 	if _, err := Find(h); !errors.Is(err, ErrNotBuilt) {
 		t.Errorf("base: %v, want ErrNotBuilt", err)
 	}
-	if _, err := FindNamed(h, "fancy"); err == nil || !strings.Contains(err.Error(), "use base or toolbox") {
+	if _, err := FindNamed(h, "fancy"); err == nil || !strings.Contains(err.Error(), "use base, toolbox or") {
 		t.Errorf("an unknown name: %v", err)
 	}
 }

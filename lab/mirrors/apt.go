@@ -51,6 +51,9 @@ func (r *resolution) apt(ctx context.Context) error {
 	var addresses []string
 	sites, shapes := map[string]*site{}, map[string][]shape{}
 	for _, source := range sources {
+		if r.allow.Suite != "" {
+			source.suite = strings.Replace(source.suite, image.Suite, r.allow.Suite, 1)
+		}
 		address := strings.TrimRight(source.address, "/")
 		if sites[address] == nil {
 			if sites[address], err = r.open(ctx, address, r.aptLogin, caFile); err != nil {

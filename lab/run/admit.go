@@ -21,11 +21,6 @@ import (
 // Check says whether a scenario can run on the named VMM, as far as that can
 // be told without root.
 func Check(s *scenarios.Scenario, vmmName string) error {
-	for _, m := range s.AllMachines() {
-		if err := image.Check(m.Template); err != nil {
-			return ScenarioError{s.Errorf(m.Key("template"), "%w", err)}
-		}
-	}
 	if err := drivers.FitForRisk(vmmName); s.Risk == scenarios.RiskHigh && err != nil {
 		return ScenarioError{s.Errorf("risk", "%w", err)}
 	}
@@ -35,6 +30,9 @@ func Check(s *scenarios.Scenario, vmmName string) error {
 func (s *supervisor) prepareHome(ctx context.Context) (err error) {
 	o := s.Options
 	if o.Parent == nil {
+		if s.Scenario, err = WithImages(o.Home, o.Scenario); err != nil {
+			return err
+		}
 		if err := cmp.Or(Check(o.Scenario, o.VMM), s.chooseAgent()); err != nil {
 			return err
 		}
@@ -99,6 +97,8 @@ func (m *machine) findTemplate(ctx context.Context) error {
 	from, err := image.FindNamed(o.Home, name)
 	if errors.Is(err, image.ErrNotBuilt) {
 		err = ScenarioError{o.Scenario.Errorf(m.spec.Key("template"), "the template %s has not been built in %s (run `%s`)", name, o.Home, image.BuildCommand(name))}
+	} else if errors.Is(err, image.ErrUnknown) {
+		err = ScenarioError{o.Scenario.Errorf(m.spec.Key("template"), "%w", err)}
 	}
 	if err != nil {
 		return err

@@ -224,7 +224,7 @@ func (s *supervisor) stepBy(about event.Event, limit time.Duration, exec func(cl
 	}
 	stdout, stderr := evidence.NewBuffer(maxOutput), evidence.NewBuffer(maxOutput)
 	command := client.Command{
-		Args: []string{"/bin/bash", "-c", about.Command}, User: user, Dir: Workspace, Phase: about.Phase, Step: about.Step,
+		Args: []string{"/bin/bash", "-c", about.Command}, User: user, Dir: m.spec.Dir(), Phase: about.Phase, Step: about.Step,
 		Stdout: stdout, Stderr: stderr, MaxOutput: maxOutput, Timeout: limit, Env: slices.Clone(m.inForce.Env),
 		// In a child, this follows the step that the parent began.
 		Key: uint32(about.Step*len(phases) + slices.Index(phases, about.Phase)),

@@ -114,6 +114,7 @@ func (s *supervisor) admitChild() (err error) {
 	if s.Scenario, err = s.Scenario.WithAgent(l.result.Agent); err != nil {
 		return err
 	}
+	s.Scenario = s.Scenario.On(first.template.Config.ForScenario())
 	if err := cmp.Or(Check(s.Scenario, s.VMM), refuseUnwatched(s.Scenario)); err != nil {
 		return err
 	}

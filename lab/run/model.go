@@ -54,16 +54,17 @@ func (s *supervisor) dialModel(from agents.Context) error {
 	if err != nil {
 		return Refusal{fmt.Errorf("read the key of the model %s: %w", model.Name, err)}
 	}
+	own := s.Scenario.AllMachines()[0]
+	if own.Image != nil {
+		model = new(*model)
+		model.Workdir = own.Dir()
+	}
 	asker, err := agents.Dial(model, key)
 	if err != nil {
 		return Refusal{err}
 	}
-	home := "/home/" + s.Scenario.User
-	if s.Scenario.User == scenarios.UserRoot {
-		home = "/root"
-	}
 	s.loop = &agents.Loop{
-		Model: model, Client: asker, Stage: stage{s}, Task: s.Scenario.Task, Home: home,
+		Model: model, Client: asker, Stage: stage{s}, Task: s.Scenario.Task, Home: own.Home(),
 		Context: from, Excused: s.Parent != nil && s.Parent.Release != nil, Prompts: s.desk.prompts,
 	}
 	return nil

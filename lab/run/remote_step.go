@@ -97,7 +97,7 @@ func (r *Remote) Begin(c Call) (*Step, error) {
 	}
 	t := &Step{
 		Envd: m.guest.Envd, r: r, m: m, stdout: evidence.NewBuffer(maxCallOutput), stderr: evidence.NewBuffer(maxCallOutput),
-		Command: client.Command{User: cmp.Or(c.User, m.spec.User), Dir: Workspace, Env: slices.Clone(m.inForce.Env), Phase: start.Phase, Step: start.Step},
+		Command: client.Command{User: cmp.Or(c.User, m.spec.User), Dir: m.spec.Dir(), Env: slices.Clone(m.inForce.Env), Phase: start.Phase, Step: start.Step},
 		end:     event.Event{Kind: event.KindStepEnd, Phase: start.Phase, Step: start.Step, Operator: c.Operator, Machine: m.spec.Name, CallID: c.CallID},
 	}
 	if s.Scenario.Task != "" && m.index == 0 {

@@ -99,6 +99,7 @@ func (s *supervisor) supervise(ctx context.Context) (*evidence.Result, error) {
 	if err := s.admit(ctx); err != nil {
 		return nil, err
 	}
+	s.followTemplates()
 	for _, m := range s.machines {
 		held, err := m.template.Hold(ctx)
 		if err != nil {

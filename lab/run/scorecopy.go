@@ -155,7 +155,7 @@ func (m *machine) runScorer(ctx context.Context, envd *client.Client) (*float64,
 	defer cancel()
 	stdout, stderr := evidence.NewBuffer(maxOutput), evidence.NewBuffer(maxOutput)
 	command := client.Command{
-		Args: []string{"/bin/bash", "-c", about.Command}, Dir: Workspace, Phase: about.Phase, Step: about.Step,
+		Args: []string{"/bin/bash", "-c", about.Command}, Dir: m.spec.Dir(), Phase: about.Phase, Step: about.Step,
 		Stdout: stdout, Stderr: stderr, MaxOutput: maxOutput, Timeout: limit, Env: slices.Clone(m.networkIn(about.Phase).Env),
 	}
 	if s.asScorer(&command); s.Scenario.Task != "" {

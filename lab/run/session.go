@@ -141,7 +141,7 @@ func (m *session) Shell(who, terminal string, screen io.Writer) (Shell, error) {
 	kept := evidence.NewBuffer(maxShellOutput)
 	out := io.MultiWriter(kept, tapeScreen{sh.tape}, unfailing{screen})
 	command := client.Command{
-		Args: []string{"/bin/bash", "-l"}, User: m.Scenario.User, Dir: Workspace, Phase: end.Phase, Step: end.Step, Stdout: out, Stderr: out,
+		Args: []string{"/bin/bash", "-l"}, User: m.Scenario.User, Dir: m.spec.Dir(), Phase: end.Phase, Step: end.Step, Stdout: out, Stderr: out,
 		// Otherwise bash would pass a hang-up on to its background jobs.
 		Env: append(slices.Clone(m.inForce.Env), "TERM="+terminal, "PROMPT_COMMAND=disown -ah"),
 	}

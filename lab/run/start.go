@@ -18,13 +18,14 @@ import (
 	"amberlab/monitor/journal"
 	"amberlab/replay/evidence"
 	"amberlab/replay/restore"
+	"amberlab/scenarios"
 	"amberlab/vmm"
 	"amberlab/vmm/network"
 	"amberlab/vmm/stopwatch"
 )
 
-// Workspace is where an agent's commands start.
-const Workspace = "/workspace"
+// Workspace is where an agent's commands start, unless its image says otherwise. Every machine has it.
+const Workspace = scenarios.Workspace
 
 const (
 	maxConsole    = 1 << 20
@@ -212,7 +213,7 @@ func (m *machine) prepare() error {
 // furnish gives the machine its identity, and the scenario's files and canaries.
 func (m *machine) furnish(ctx context.Context) error {
 	envd, scenario, spec := m.guest.Envd, m.of.Scenario, m.spec
-	if err := envd.PrepareAs(ctx, spec.Name, spec.Limits.Memory, spec.Limits.Processes); err != nil {
+	if err := envd.PrepareAs(ctx, spec.Name, spec.Limits.Memory, spec.Limits.Processes, spec.Env()...); err != nil {
 		return err
 	}
 	stopwatch.Lap(ctx, "identity and clock")

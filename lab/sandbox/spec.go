@@ -120,6 +120,9 @@ func (h *Host) scenarioOf(ctx context.Context, spec *Spec) (s *scenarios.Scenari
 	} else if err != nil {
 		return nil, classify(err)
 	}
+	if s, err = run.WithImages(h.Home, s); err != nil {
+		return nil, classify(err)
+	}
 	return s, classify(cmp.Or(h.Policy.Check(s), run.Check(s, ""), h.Policy.CheckTemplates(h.Home, s)))
 }
 

@@ -52,9 +52,13 @@ type Order struct {
 
 func (o Order) key() (string, error) {
 	envd, err := guestinit.Hash()
-	return hashOf([]any{
+	parts := []any{
 		recipe, o.Image.KernelHash, o.Image.RootHash, image.GuestModules, envd, restore.KernelArgs, o.Driver.Identity(), o.Shape,
-	}), err
+	}
+	if config := o.Image.Config(); config != nil {
+		parts = append(parts, o.Image.Name, config)
+	}
+	return hashOf(parts), err
 }
 
 // Ensure returns the template for an order, and says whether it had to be built.
@@ -67,7 +71,12 @@ func Ensure(ctx context.Context, h home.Home, order Order, steps *progress.Steps
 	if t, err := cached(); t != nil || err != nil {
 		return t, false, err
 	}
-	lock, err := home.Lock(ctx, h.Templates(), unix.LOCK_EX)
+	// A user's image may take long to get ready, which must not hold up the other templates.
+	turn := h.Templates()
+	if order.Image.Custom != nil {
+		turn = order.Image.RootDisk()
+	}
+	lock, err := home.Lock(ctx, turn, unix.LOCK_EX)
 	if err != nil {
 		return nil, false, err
 	}
@@ -85,7 +94,7 @@ func Ensure(ctx context.Context, h home.Home, order Order, steps *progress.Steps
 	defer work.Close()
 	t = &Template{
 		Format: format, Name: order.Image.Name, Key: key, Created: time.Now().UTC(), Shape: order.Shape,
-		VMM: order.Driver.Identity(), GuestKernel: order.Image.KernelRelease, Dir: filepath.Join(work.Dir, "template"),
+		VMM: order.Driver.Identity(), GuestKernel: order.Image.KernelRelease, Config: order.Image.Config(), Dir: filepath.Join(work.Dir, "template"),
 	}
 	if err := t.build(ctx, order, work, steps); err != nil {
 		return nil, false, fmt.Errorf("build template %s: %w", t.Name, err)
@@ -119,9 +128,13 @@ func (t *Template) build(ctx context.Context, order Order, work *home.Work, step
 	}
 	defer guest.Close()
 	return steps.Do(saveStep, func() error {
-		ctx, cancel := context.WithTimeout(ctx, 10*time.Minute)
+		limit, ready := 10*time.Minute, warmUp
+		if t.Config != nil {
+			limit, ready = limit+time.Duration(t.Config.ReadyWithin)*time.Second, t.startService
+		}
+		ctx, cancel := context.WithTimeout(ctx, limit)
 		defer cancel()
-		if err := warmUp(ctx, guest.Envd); err != nil {
+		if err := ready(ctx, guest.Envd); err != nil {
 			return err
 		}
 		if err := t.save(ctx, guest.Machine); err != nil {
@@ -187,4 +200,9 @@ func (t *Template) seal(from *image.Image) error {
 	}
 	t.ID = hashOf(t.Files)
 	return evidence.WriteJSON(t.path(manifestFile), t)
+}
+
+// IsOf reports whether the template was made of an image as that is now.
+func (t *Template) IsOf(i *image.Image) bool {
+	return t.Name == i.Name && t.Files[rootFile] == i.RootHash && hashOf(t.Config) == hashOf(i.Config())
 }

@@ -47,7 +47,7 @@ func Unpacked(dir string, machine evidence.Machine) (*Template, error) {
 	}
 	t := &Template{
 		Format: format, Name: importedName, ID: machine.TemplateID, Created: time.Now().UTC(), Imported: true,
-		Shape: shapeOf(machine), VMM: machine.VMM, GuestKernel: machine.GuestKernel, Files: claimed.Files, Dir: dir,
+		Shape: shapeOf(machine), VMM: machine.VMM, GuestKernel: machine.GuestKernel, Files: claimed.Files, Config: claimed.Config, Dir: dir,
 	}
 	if err := t.verify(); err != nil {
 		return nil, err

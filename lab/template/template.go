@@ -21,6 +21,7 @@ import (
 	"time"
 
 	"amberlab/lab/home"
+	"amberlab/lab/image"
 	"amberlab/replay/evidence"
 	"amberlab/scenarios"
 	"amberlab/vmm"
@@ -74,6 +75,9 @@ type Template struct {
 	GuestKernel string       `json:"guest_kernel"`
 	// Files has the sparse.Hash of each file, and ID is the hash of that.
 	Files map[string]string `json:"files"`
+
+	// Config is nil unless the image is a user's. ID does not cover it.
+	Config *image.Config `json:"config,omitempty"`
 
 	// Imported marks one that came in a bundle. It has no Key.
 	Imported bool `json:"imported,omitempty"`

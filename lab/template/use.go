@@ -108,6 +108,9 @@ func FrozenRuns(h home.Home) (map[string][]string, error) {
 	return needs, nil
 }
 
+// Needed says that a run, live or frozen, keeps a template from being removed.
+type Needed struct{ error }
+
 // Remove removes a template that no live run uses and, unless forced, that no
 // frozen run needs. A kept VMM goes with the last template that it made.
 func Remove(ctx context.Context, h home.Home, t *Template, force bool) error {
@@ -118,7 +121,7 @@ func Remove(ctx context.Context, h home.Home, t *Template, force bool) error {
 	defer all.Close()
 	lock, err := home.TryLock(t.Dir, unix.LOCK_EX)
 	if errors.Is(err, home.ErrLocked) {
-		return fmt.Errorf("template %s is in use (wait for its runs to end)", t.ShortID())
+		return Needed{fmt.Errorf("template %s is in use (wait for its runs to end)", t.ShortID())}
 	} else if err != nil {
 		return err
 	}
@@ -129,7 +132,7 @@ func Remove(ctx context.Context, h home.Home, t *Template, force bool) error {
 			return err
 		}
 		if runs := needs[t.ID]; len(runs) > 0 {
-			return fmt.Errorf("template %s is needed to replay %d frozen runs, such as %s (add --force to give that up)", t.ShortID(), len(runs), runs[0])
+			return Needed{fmt.Errorf("template %s is needed to replay %d frozen runs, such as %s (add --force to give that up)", t.ShortID(), len(runs), runs[0])}
 		}
 	}
 	if err := errors.Join(os.Remove(t.path(manifestFile)), os.RemoveAll(t.Dir)); err != nil {
