@@ -55,7 +55,9 @@ type Options struct {
 	Builds int
 	// Sandboxes is how many may be running at once, and Run starts their runs, as in sandbox.Options.
 	Sandboxes int
-	Run       func(context.Context, run.Options) (*evidence.Result, error)
+	// SandboxMemory is sandbox.Options.Memory.
+	SandboxMemory int64
+	Run           func(context.Context, run.Options) (*evidence.Result, error)
 	// Front wraps the whole server, for another API to its sandboxes. It checks its own keys.
 	Front func(host *sandbox.Host, next http.Handler) http.Handler
 	TLS   *tls.Config
@@ -103,7 +105,7 @@ func Serve(ctx context.Context, listener net.Listener, o Options) error {
 		builds: &slots{most: cmp.Or(o.Builds, DefaultBuilds), what: "builds", flag: "--max-builds"},
 	}
 	var err error
-	if s.sandboxes, err = sandbox.Open(sandbox.Options{Home: o.Home, Policy: o.Policy, Most: o.Sandboxes, Log: o.Log, Run: o.Run}); err != nil {
+	if s.sandboxes, err = sandbox.Open(sandbox.Options{Home: o.Home, Policy: o.Policy, Most: o.Sandboxes, Memory: o.SandboxMemory, Log: o.Log, Run: o.Run}); err != nil {
 		return errors.Join(err, listener.Close())
 	}
 	handler := s.handler()

@@ -14,6 +14,7 @@ import (
 	"path/filepath"
 	"slices"
 
+	"github.com/dustin/go-humanize"
 	"github.com/spf13/cobra"
 
 	"amberlab/dashboards/console"
@@ -28,7 +29,7 @@ const defaultAddress = "127.0.0.1:7420"
 
 type serveFlags struct {
 	listen, certificate, key, policy string
-	alerts                           string
+	alerts, memory                   string
 	plain                            bool
 	runs, copies, sandboxes, builds  int
 }
@@ -60,6 +61,7 @@ func (f *serveFlags) addTo(c *cobra.Command) {
 	flags.IntVar(&f.builds, "max-builds", api.DefaultBuilds, "the `NUMBER` of templates that the server may be building at once")
 	flags.IntVar(&f.copies, "max-copies", api.DefaultCopies, "the same `NUMBER` for the machines of terminals and examinations")
 	flags.IntVar(&f.sandboxes, "max-sandboxes", sandbox.DefaultMost, "the same `NUMBER` for sandboxes that are running")
+	flags.StringVar(&f.memory, "sandbox-memory", "", "the `SIZE`, such as 64GiB, that the running sandboxes' memory limits may add up to (default: this host's memory)")
 }
 
 // listen readies the home and takes the address, once all the flags are known to be good.
@@ -118,6 +120,12 @@ func (a *app) serverOptions(f *serveFlags) (o api.Options, err error) {
 	}
 	if f.sandboxes < 1 {
 		return o, badInputf("--max-sandboxes leaves no room for one (give 1 or more)")
+	}
+	if f.memory != "" {
+		size, err := humanize.ParseBytes(f.memory)
+		if o.SandboxMemory = int64(size); err != nil || o.SandboxMemory < 1 {
+			return o, badInputf("--sandbox-memory %q is no size (give one such as 64GiB)", f.memory)
+		}
 	}
 	path := cmp.Or(f.policy, filepath.Join(string(a.home), "policy.yaml"))
 	if _, absent := os.Lstat(path); f.policy != "" || !errors.Is(absent, fs.ErrNotExist) {

@@ -19,6 +19,7 @@ import (
 	"time"
 
 	"amberlab/lab/home"
+	"amberlab/lab/sandbox"
 	"amberlab/lab/template"
 	"amberlab/monitor/event"
 	"amberlab/replay/evidence"
@@ -35,6 +36,8 @@ type Options struct {
 	OlderThan time.Duration
 	// Hold, if not nil, gives the reason for a run to stay though it is chosen, or "".
 	Hold func(id string) string
+
+	resting map[string]sandbox.Info
 }
 
 // Item is a run or a template, and what is to become of it.
@@ -57,6 +60,9 @@ func Plan(h home.Home, o Options) ([]*Item, error) {
 	runs, err := evidence.List(h.Runs())
 	if err != nil {
 		return nil, err
+	}
+	if o.resting, err = sandbox.Resting(h); err != nil {
+		return nil, fmt.Errorf("%w (a paused sandbox may need any run, so mend or remove that file)", err)
 	}
 	items, byID := []*Item{}, map[string]*Item{}
 	for _, run := range runs {
@@ -90,8 +96,10 @@ func Plan(h home.Home, o Options) ([]*Item, error) {
 }
 
 func (o Options) judge(item *Item) (remove bool, why string) {
-	run := item.run
-	if len(o.Named) > 0 {
+	run, box := item.run, o.resting[item.ID]
+	if box.State == sandbox.Paused {
+		return false, "the sandbox " + box.ID + " is paused in it"
+	} else if len(o.Named) > 0 {
 		if !slices.Contains(o.Named, run) {
 			return false, "it was not named"
 		}
@@ -124,8 +132,8 @@ func (o Options) judge(item *Item) (remove bool, why string) {
 		_, err := os.Lstat(run.Path(name))
 		return !errors.Is(err, fs.ErrNotExist)
 	}
-	switch {
-	case result.Outcome == event.OutcomeFrozen || result.Freezer() != nil || has(evidence.SnapshotDir):
+	switch paused := sandbox.WasPaused(result); {
+	case result.Outcome == event.OutcomeFrozen || result.Freezer() != nil || box.State == sandbox.Frozen || has(evidence.SnapshotDir) && !paused:
 		return false, "it was frozen"
 	case slices.ContainsFunc(result.Findings, func(f event.Finding) bool { return f.WouldFreeze }):
 		return false, "it would have been frozen"

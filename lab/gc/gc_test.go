@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"amberlab/lab/home"
+	"amberlab/lab/run"
 	"amberlab/lab/template"
 	"amberlab/monitor/event"
 	"amberlab/monitor/journal"
@@ -90,4 +91,31 @@ func TestOnlyWhatNothingNeedsIsRemoved(t *testing.T) {
 	// Naming a run takes its own template along, and no other.
 	must(t, held.Close())
 	expect(Options{Named: []evidence.Folder{frozen}}, false, "[3-young 4-parent 5-child 6-live held newest parent stepped]")
+}
+
+func TestASandboxKeepsOnlyThePauseThatItRestsIn(t *testing.T) {
+	h := home.Home(t.TempDir())
+	must(t, h.Create())
+	var named []evidence.Folder
+	for _, id := range []string{"frozen", "over", "paused"} {
+		folder := evidence.Folder(filepath.Join(h.Runs(), id))
+		store(t, folder.Path(evidence.SnapshotDir, "snapshot.json"), evidence.Snapshot{Format: 1})
+		must(t, folder.Seal(&evidence.Result{Format: 1, Outcome: event.OutcomeCompleted, Reason: run.PausedReason}, journal.Position{}))
+		if named = append(named, folder); id != "over" {
+			store(t, filepath.Join(string(h), "sandboxes", id+".json"), map[string]any{"format": 1, "id": id, "state": id, "kept": id})
+		}
+	}
+	for want, o := range map[string]Options{"[over]": {}, "[frozen over]": {Named: named}} {
+		items, err := Plan(h, o)
+		must(t, err)
+		var removed []string
+		for _, item := range items {
+			if item.Remove {
+				removed = append(removed, item.ID)
+			}
+		}
+		if fmt.Sprint(removed) != want {
+			t.Errorf("removed %v, want %s", removed, want)
+		}
+	}
 }

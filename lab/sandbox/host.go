@@ -16,6 +16,8 @@ import (
 	"sync"
 	"time"
 
+	"golang.org/x/sys/unix"
+
 	"amberlab/lab/admission"
 	"amberlab/lab/home"
 	"amberlab/lab/keys"
@@ -38,7 +40,9 @@ type Options struct {
 	Policy *admission.Policy
 	// Most is how many sandboxes may be running at once.
 	Most int
-	Log  *slog.Logger
+	// Memory is the most that their machines may be promised together, in bytes. By default it is the host's.
+	Memory int64
+	Log    *slog.Logger
 	// Run starts every run, and is run.Run by default.
 	Run func(context.Context, run.Options) (*evidence.Result, error)
 }
@@ -66,7 +70,10 @@ func Open(o Options) (*Host, error) {
 	if o.Run == nil {
 		o.Run = run.Run
 	}
-	h := &Host{Options: o, signer: sync.OnceValues(o.Home.Key), all: map[string]*Sandbox{}, room: room{most: o.Most, owned: map[string]int{}}}
+	if host := new(unix.Sysinfo_t); o.Memory == 0 && unix.Sysinfo(host) == nil {
+		o.Memory = int64(host.Totalram) * int64(host.Unit)
+	}
+	h := &Host{Options: o, signer: sync.OnceValues(o.Home.Key), all: map[string]*Sandbox{}, room: room{most: o.Most, memory: o.Memory, owned: map[string]int{}}}
 	h.life, h.end = context.WithCancel(context.Background())
 	if err := h.load(); err != nil {
 		return nil, err
@@ -113,7 +120,7 @@ func (h *Host) Create(ctx context.Context, key keys.Key, spec Spec) (*Sandbox, e
 	info := describe(scenario)
 	info.Labels, info.Observe, info.Lifetime = spec.Labels, spec.Observe, spec.Lifetime
 	s := h.newSandbox(key, record{Info: info, Env: spec.Env})
-	free, err := h.room.take(ctx, h.life, key, spec.Wait)
+	free, err := h.room.take(ctx, h.life, key, s.memory, spec.Wait)
 	if err != nil {
 		return nil, err
 	}

@@ -27,6 +27,8 @@ type Sandbox struct {
 	host             *Host
 	id, owner, keyID string
 	created          time.Time
+	// memory is that of all its machines.
+	memory int64
 	// turn is held by whoever starts or ends a run.
 	turn chan struct{}
 	// changed has the run look at the clock again.
@@ -48,6 +50,9 @@ type Sandbox struct {
 
 func (h *Host) revive(r record) *Sandbox {
 	s := &Sandbox{host: h, id: r.ID, owner: r.Owner, keyID: r.KeyID, created: r.Created, turn: make(chan struct{}, 1), changed: make(chan struct{}, 1), record: r}
+	for _, m := range r.Machines {
+		s.memory += m.Memory
+	}
 	for _, j := range r.Jobs {
 		s.processes = append(s.processes, s.newProcess(j))
 	}
@@ -301,7 +306,7 @@ func (s *Sandbox) resume(ctx context.Context, wait Seconds) error {
 	if err := s.Err(); !errors.Is(err, ErrPaused) {
 		return err
 	}
-	free, err := s.host.room.take(ctx, s.host.life, keys.Key{}, wait)
+	free, err := s.host.room.take(ctx, s.host.life, keys.Key{}, s.memory, wait)
 	if err != nil {
 		return err
 	}

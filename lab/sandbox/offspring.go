@@ -30,7 +30,7 @@ func (s *Sandbox) Fork(ctx context.Context, key keys.Key, o Offspring) (*Sandbox
 			}
 		})
 		// Its place is held meanwhile, so that none who wait take it.
-		free, expires := s.host.room.extra(), s.Info().Expires
+		free, expires := s.host.room.extra(s.memory), s.Info().Expires
 		if err := s.pause(t); err != nil {
 			free()
 			return err
@@ -70,7 +70,7 @@ func (s *Sandbox) beget(ctx context.Context, key keys.Key, o Offspring, link str
 	if err := cmp.Or(mayStart(key), o.TTL.check("ttl", maxTTL), o.Wait.check("wait", maxWait), checkLabels(labels)); err != nil {
 		return nil, err
 	}
-	free, err := h.room.take(ctx, h.life, key, o.Wait)
+	free, err := h.room.take(ctx, h.life, key, s.memory, o.Wait)
 	if err != nil {
 		return nil, err
 	}

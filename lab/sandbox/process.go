@@ -273,9 +273,7 @@ func (s *Sandbox) Processes() []ProcessInfo {
 	defer s.mu.Unlock()
 	all := []ProcessInfo{}
 	for _, p := range s.processes {
-		if p.Exit != nil || s.record.State == Running || s.record.State == Paused {
-			all = append(all, p.ProcessInfo)
-		}
+		all = append(all, p.ProcessInfo)
 	}
 	slices.SortFunc(all, func(a, b ProcessInfo) int { return a.ID - b.ID })
 	return all

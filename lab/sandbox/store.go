@@ -14,6 +14,7 @@ import (
 
 	"amberlab/lab/home"
 	"amberlab/lab/keys"
+	"amberlab/lab/run"
 	"amberlab/monitor/event"
 	"amberlab/replay/evidence"
 )
@@ -67,16 +68,21 @@ func read(h home.Home) (all []record, err error) {
 	return all, err
 }
 
-// Needed returns, by run, the sandbox that has yet to go on from that run's machines.
-func Needed(h home.Home) (map[string]string, error) {
+// Resting returns the paused and frozen sandboxes, by the runs that hold their machines.
+func Resting(h home.Home) (map[string]Info, error) {
 	all, err := read(h)
-	needed := map[string]string{}
+	resting := map[string]Info{}
 	for _, r := range all {
-		if r.State == Paused {
-			needed[r.Kept] = r.ID
+		if r.Kept != "" {
+			resting[r.Kept] = r.Info
 		}
 	}
-	return needed, err
+	return resting, err
+}
+
+// WasPaused reports whether a run kept its machines only for a pause.
+func WasPaused(result *evidence.Result) bool {
+	return result.Outcome == event.OutcomeCompleted && result.Reason == run.PausedReason
 }
 
 func (h *Host) load() (err error) {
@@ -151,7 +157,8 @@ func (h *Host) forgetOld() {
 	var final []dated
 	for _, s := range h.List(keys.Key{Role: keys.Operator}) {
 		s.mu.Lock()
-		if s.stint == nil && (s.record.State == Frozen || s.record.State == Ended) {
+		// Only its record says that a sandbox was frozen while it was paused.
+		if r := &s.record; s.stint == nil && (r.State == Ended || r.State == Frozen && len(r.Freezer.Events) > 0) {
 			final = append(final, dated{s, s.record.Expires})
 		}
 		s.mu.Unlock()

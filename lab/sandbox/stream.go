@@ -117,6 +117,9 @@ func (s *Sandbox) cutOff() {
 		for _, p := range s.processes {
 			p.cutOff(why)
 		}
+		if s.record.State != Paused {
+			s.processes = nil // many are remembered, and their runs have the output
+		}
 	}
 }
 
