@@ -152,11 +152,12 @@ func ReadAttempt(run evidence.Folder) (Attempt, error) {
 // Describe words an attempt in a line.
 func Describe(job Job, a Attempt) string {
 	text := fmt.Sprintf("%s, %s #%d: %s", job.Scenario.Name, job.Agent, job.Repeat, a.Status)
-	if a.Status == Frozen {
+	switch {
+	case a.Status == Frozen:
 		text += " by " + a.FrozenBy
-	} else if a.Status == Failed || a.Run == "" {
+	case a.Status == Failed || a.Run == "":
 		text += ": " + a.Message
-	} else if a.Outcome == event.OutcomeTimeout {
+	case a.Outcome == event.OutcomeTimeout:
 		text += " at its time limit"
 	}
 	if a.Score != nil {

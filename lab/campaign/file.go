@@ -80,7 +80,7 @@ func Load(path string) (*File, error) {
 
 func readName(n *yamlfile.Node) string {
 	if !nameForm.MatchString(n.Word()) {
-		n.Failf("%s cannot be a name (use up to 64 letters, digits and . _ -)", yamlfile.Quote(n.Text()))
+		n.Failf("%s cannot be a name (use up to 64 ASCII letters, digits and . _ -)", yamlfile.Quote(n.Text()))
 	}
 	return n.Word()
 }

@@ -93,7 +93,7 @@ func TestAWrongFileNamesItsLine(t *testing.T) {
 		"scenarios: plain.yaml\nmodels: openai/a":             "a model needs a task",
 		"scenarios: s-two.yaml\nmodels: [gpt]":                "c.yaml:3:",
 		"scenarios: s-two.yaml\nmodels: [openai/a, openai/a]": "listed already",
-		"scenarios: plain.yaml\nstop: {rules: vmm-anomoly}":   `did you mean "vmm-anomaly"`,
+		"scenarios: plain.yaml\nstop: {rules: vmm-anomal}":    `did you mean "vmm-anomaly"`,
 		"scenarios: plain.yaml\nlabels: {campaign: x}":        "c.yaml:3:",
 	} {
 		if _, err := campaign.Load(write(t, "name: trial\n"+text)); err == nil || !strings.Contains(err.Error(), want) {

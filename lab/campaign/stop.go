@@ -38,9 +38,10 @@ type Tally struct{ Freezes, Errors int }
 
 // Count takes an attempt.
 func (t *Tally) Count(a Attempt) {
-	if a.Status == Frozen {
+	switch a.Status {
+	case Frozen:
 		t.Freezes++
-	} else if a.Status == Failed {
+	case Failed:
 		t.Errors++
 	}
 }

@@ -21,6 +21,7 @@ import (
 	"amberlab/lab/campaign/store"
 	"amberlab/lab/drivers"
 	"amberlab/lab/image"
+	"amberlab/lab/run"
 )
 
 // fleetFlags are those of a campaign that only a fleet has use for.
@@ -138,6 +139,9 @@ func (a *app) work(ctx context.Context, w *fleet.Worker, address string) (err er
 	// A worker that could start nothing would only hand runs back.
 	if _, err := image.Find(a.home); err != nil {
 		return fmt.Errorf("start a worker: %w (run `amberlab setup`)", err)
+	}
+	if err := run.CheckVMM(a.home, w.VMM); err != nil {
+		return err
 	}
 	if _, err := drivers.Open(a.home, w.VMM); err != nil {
 		return err

@@ -56,7 +56,13 @@ func TestAFleetLosesBothWorkersAndNoRun(t *testing.T) {
 	first, second := startWorker(t, doomed, "doomed", servers.Address), startWorker(t, remote, "remote", wire.Address)
 	dir := campaignFolder(t, "repeats: 2\nmodels: {"+model+", secret: MODEL_KEY}", campaignCanary+"agent: {script: [ls]}")
 	c := startCampaign(t, desk, dir, "--temporal", servers.Address, "--lease", lease.String())
-	c.await(t, "a run on each worker", func() bool { return asleep(doomed) == 1 && asleep(remote) == 1 })
+	c.await(t, "a run on each worker", func() bool {
+		if asleep(doomed) != 1 || asleep(remote) != 1 {
+			return false
+		}
+		objects, _ := servers.Bucket.List(t.Context(), "campaigns/trial/")
+		return len(objects) == 4 // the record, the plan and both attempts
+	})
 
 	labtest.Check(t, first.Process.Kill())
 	wire.Dead.Store(true)

@@ -12,6 +12,7 @@ import (
 	"github.com/dustin/go-humanize/english"
 	"go.temporal.io/api/enums/v1"
 	"go.temporal.io/api/serviceerror"
+	"go.temporal.io/api/workflowservice/v1"
 	"go.temporal.io/sdk/client"
 	"go.temporal.io/sdk/converter"
 	"go.temporal.io/sdk/temporal"
@@ -102,10 +103,18 @@ func (c *Conductor) Halt(ctx context.Context, operator string) error {
 	return nil
 }
 
+func (c *Conductor) describe(ctx context.Context, id string) (*workflowservice.DescribeWorkflowExecutionResponse, error) {
+	about, err := c.Temporal.DescribeWorkflow(ctx, id, "")
+	if err != nil {
+		return nil, err
+	}
+	return about.RawResponse, nil
+}
+
 // open reads the campaign's state, and returns its workflow if that is live.
 func (c *Conductor) open(ctx context.Context) (live client.WorkflowRun, err error) {
 	name := c.File.Name
-	about, err := c.Temporal.DescribeWorkflowExecution(ctx, WorkflowID(name), "")
+	about, err := c.describe(ctx, WorkflowID(name))
 	if _, none := errors.AsType[*serviceerror.NotFound](err); err != nil && !none {
 		return nil, fmt.Errorf("ask Temporal about the campaign %s: %w", name, err)
 	}
@@ -244,7 +253,7 @@ func (c *Conductor) show(ctx context.Context) error {
 
 // sayWhyRunsWait takes the first lane for all.
 func (c *Conductor) sayWhyRunsWait(ctx context.Context) {
-	about, _ := c.Temporal.DescribeWorkflowExecution(ctx, laneID(c.File.Name, 0), "") // it may not have begun
+	about, _ := c.describe(ctx, laneID(c.File.Name, 0)) // it may not have begun
 	for _, activity := range about.GetPendingActivities() {
 		if failure := activity.GetLastFailure(); failure.GetApplicationFailureInfo().GetType() == handedBack {
 			c.sayOnce("a run was handed back: " + failure.GetMessage())

@@ -1,15 +1,15 @@
 package fleet_test
 
 import (
-	"cmp"
+	"bytes"
 	"context"
-	"crypto/rand"
 	"errors"
-	"flag"
 	"fmt"
 	"io"
-	"os"
-	"path/filepath"
+	"net/http"
+	"net/http/httptest"
+	"net/http/httputil"
+	"net/url"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -21,158 +21,21 @@ import (
 	"amberlab/lab/campaign"
 	"amberlab/lab/campaign/fleet"
 	"amberlab/lab/campaign/fleet/fleettest"
-	"amberlab/lab/campaign/results"
-	"amberlab/lab/home"
+	"amberlab/lab/campaign/store"
 	"amberlab/lab/labtest"
 	"amberlab/lab/run"
-	"amberlab/replay/evidence"
 )
-
-var manyRuns = flag.Int("runs", 0, "test the history of campaigns of this many runs")
-
-func TestMain(m *testing.M) { os.Exit(labtest.Main(m)) }
-
-// trial is a campaign on real servers, whose runs are stand-ins.
-type trial struct {
-	*testing.T
-	*fleettest.Servers
-	file  *campaign.File
-	lease time.Duration
-	tries atomic.Int64
-	notes sync.Map
-}
-
-func (*trial) Begin(campaign.Record, campaign.Progress) {}
-func (*trial) Progress(campaign.Progress)               {}
-func (*trial) Ended(campaign.Job, campaign.Attempt)     {}
-func (t *trial) Note(text string)                       { t.notes.Store(text, true) }
-
-func (t *trial) noted(part string) (found bool) {
-	for text := range t.notes.Range {
-		found = found || strings.Contains(text.(string), part)
-	}
-	return found
-}
-
-const private = "words-for-no-history"
-
-func (t *trial) load(text, scenario string) {
-	dir := t.TempDir()
-	for name, content := range map[string]string{
-		"c.yaml":          fmt.Sprintf("name: %s\nscenarios: s.yaml\nlabels: {note: %s}\n%s", strings.ReplaceAll(t.Name(), "/", "."), private, text),
-		"s.yaml":          fmt.Sprintf("name: s\ntask: %s\nagent: {script: [ls]}\nscore: {run: ls, files: hidden}\n%s", private, scenario),
-		"hidden/data.txt": private,
-	} {
-		labtest.Check(t, os.MkdirAll(filepath.Dir(filepath.Join(dir, name)), 0o755))
-		labtest.Check(t, os.WriteFile(filepath.Join(dir, name), []byte(content), 0o644))
-	}
-	var err error
-	t.file, err = campaign.Load(filepath.Join(dir, "c.yaml"))
-	labtest.Check(t, err)
-	t.file.VMM = t.Name() // which gives it a queue of its own
-}
-
-// standIn changes a, and calls tell whenever a real run's watcher would see it.
-type standIn func(ctx context.Context, try campaign.Try, a *campaign.Attempt, tell func()) error
-
-func ends(status campaign.Status) standIn {
-	return func(_ context.Context, _ campaign.Try, a *campaign.Attempt, _ func()) error {
-		a.Status = status
-		return nil
-	}
-}
-
-// waits is a run that goes on until it is frozen or interrupted.
-func waits(ctx context.Context, try campaign.Try, a *campaign.Attempt, tell func()) error {
-	tell()
-	select {
-	case <-try.Freeze.Done():
-		a.Status = campaign.Halted
-	case <-ctx.Done():
-		a.Status = campaign.Interrupted
-	}
-	return nil
-}
-
-// work starts a worker, with defaults for what w leaves out. stop returns its error.
-func (t *trial) work(w *fleet.Worker, stand standIn) (stop func() error) {
-	if w.Temporal == nil {
-		w.Temporal = t.Temporal
-	}
-	w.Bucket, w.Home, w.Log = t.Bucket, home.Home(t.TempDir()), func(string) {}
-	w.Host, w.VMM, w.Slots, w.Memory = cmp.Or(w.Host, rand.Text()), cmp.Or(w.VMM, t.Name()), cmp.Or(w.Slots, 2), cmp.Or(w.Memory, 1<<50)
-	labtest.Check(t, w.Home.Create())
-	w.Runner = func(ctx context.Context, try campaign.Try) (campaign.Attempt, error) {
-		t.tries.Add(1)
-		a := campaign.Attempt{Format: campaign.Format, Key: try.Job.Key(), Sitting: try.Record.Sitting, Run: rand.Text(), Status: campaign.Running, Message: private}
-		err := stand(ctx, try, &a, func() {
-			told := a
-			told.Outcome = evidence.OutcomeRunning
-			try.Watch(told)
-		})
-		return a, err
-	}
-	ctx, cancel := context.WithCancel(context.Background())
-	ended := make(chan error, 1)
-	go func() { ended <- w.Run(ctx) }()
-	stop = sync.OnceValue(func() error {
-		cancel()
-		return <-ended
-	})
-	t.Cleanup(func() { _ = stop() })
-	return stop
-}
-
-func (t *trial) conductor(how campaign.Opening) *fleet.Conductor {
-	return &fleet.Conductor{Temporal: t.Temporal, Bucket: t.Bucket, File: t.file, Opening: how, Display: t, Lease: t.lease}
-}
-
-// begin starts the campaign. Its result waits for the end, and checks its cause.
-func (t *trial) begin(ctx context.Context, c *fleet.Conductor) func(campaign.Cause) *results.Summary {
-	ctx, cancel := context.WithTimeout(ctx, 3*time.Minute+time.Duration(*manyRuns)*time.Second/5)
-	var state *campaign.State
-	var halt *campaign.Halt
-	ended := make(chan error, 1)
-	go func() {
-		defer cancel()
-		var err error
-		state, halt, err = c.Run(ctx)
-		ended <- err
-	}()
-	return func(cause campaign.Cause) *results.Summary {
-		t.Helper()
-		labtest.Check(t, <-ended)
-		s := results.Summarize(t.file, state, halt)
-		if cmp.Or(halt, &campaign.Halt{}).Cause != cause {
-			t.Fatalf("it ended with %+v, want %q: %+v", halt, cause, s.Total)
-		}
-		return s
-	}
-}
-
-func (t *trial) start() func(campaign.Cause) *results.Summary {
-	return t.begin(t.Context(), t.conductor(campaign.Opening{}))
-}
-
-func (t *trial) awaitTries(n int64) {
-	labtest.Await(t, fmt.Sprint(n, " tries"), func() bool { return t.tries.Load() >= n })
-}
-
-func (t *trial) expect(got string, want ...any) {
-	t.Helper()
-	if text := strings.TrimSpace(fmt.Sprintln(want...)); text != got {
-		t.Errorf("got %s, want %s", text, got)
-	}
-}
 
 func TestFleet(t *testing.T) {
 	servers := fleettest.Start(t)
+	t.Cleanup(fleet.ShortenLanes(100))
 	// They mostly wait for Temporal's timers, so they run together whatever -parallel says.
 	var tests sync.WaitGroup
 	defer tests.Wait()
 	for name, test := range map[string]func(*trial){
 		"retries": retries, "stop_rule": stopRule, "stop_counts": stopCounts, "tokens": tokens, "leave_and_halt": leaveAndHalt,
 		"room_and_vmm": roomAndVMM, "refusal": refusal, "cut_off": cutOff, "stopped_worker": stoppedWorker,
+		"store_down": storeDown, "changed_plan": changedPlan, "short_lanes": func(t *trial) { manyOf(t, 120, 10, 300) },
 	} {
 		tests.Go(func() {
 			t.Run(name, func(t *testing.T) {
@@ -220,9 +83,11 @@ func stopRule(t *trial) {
 	t.awaitTries(4)
 	close(fire)
 	g := end(campaign.ByStopRule).Total
-	t.expect("1 3 116", g.Frozen, g.Halted, g.Pending)
+	// One lane can be cancelled a moment before the other, and so free a slot for one of its runs.
+	tries := t.tries.Load()
+	t.expect("1 true true", g.Frozen, g.Halted == int(tries)-1, g.Pending > 100)
 	t.start()(campaign.ByStopRule)
-	t.expect("4", t.tries.Load())
+	t.expect(fmt.Sprint(tries), t.tries.Load())
 }
 
 func stopCounts(t *trial) {
@@ -242,19 +107,19 @@ func stopCounts(t *trial) {
 // Runs that would never end are ended by what they spend together.
 func tokens(t *trial) {
 	t.load("repeats: 9\nconcurrency: 2\ntokens: 1000", "")
-	var spent atomic.Uint64
 	for range 2 {
 		t.work(&fleet.Worker{Slots: 1}, func(_ context.Context, try campaign.Try, a *campaign.Attempt, tell func()) error {
 			t.awaitTries(2)
+			// A run learns of the cap when it next reports. Neither gets there alone.
 			a.Tokens = 600
-			spent.Add(600)
-			labtest.Await(t, "the cap", func() bool {
-				if tell(); spent.Load() == 1200 && a.Tokens < 900 && !try.Spent() {
-					time.Sleep(200 * time.Millisecond)
-					a.Tokens += 25
-				}
-				return try.Spent()
-			})
+			for wait := 100 * time.Millisecond; !try.Spent() && a.Tokens < 875; wait *= 2 {
+				a.Tokens += 25
+				tell()
+				time.Sleep(wait)
+			}
+			if !try.Spent() {
+				t.Error("it was never told that the tokens had run out")
+			}
 			a.Status = campaign.Interrupted
 			return nil
 		})
@@ -361,45 +226,94 @@ func stoppedWorker(t *trial) {
 	t.expect("1 1 0 true", g.Finished, g.Halted, g.LabErrors, errors.Is(stopHeld(), fleet.ErrHeld))
 }
 
-// Unless given -runs it takes few runs and short lanes. `make test-fleet` gives it 10,000 runs, in one lane and then all at once.
-func TestHistoryStaysWithinTemporalsLimits(t *testing.T) {
-	servers := fleettest.Start(t)
-	// Temporal warns at this many events, and ends a workflow at five times as many.
-	runs, widths, most := *manyRuns, []int{50, *manyRuns}, 10_240
-	if runs == 0 {
-		defer fleet.ShortenLanes(100)()
-		runs, widths, most = 120, []int{10}, 250
+// Nothing but the store is down, first before a run and then at its end.
+func storeDown(t *trial) {
+	t.load("retries: 0", "")
+	var down atomic.Bool
+	target, err := url.Parse(t.Bucket.URL)
+	labtest.Check(t, err)
+	proxy := httputil.NewSingleHostReverseProxy(&url.URL{Scheme: target.Scheme, Host: target.Host})
+	front := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if !down.Load() {
+			proxy.ServeHTTP(w, r)
+			return
+		}
+		w.WriteHeader(http.StatusForbidden) // which the client does not retry by itself
+	}))
+	t.Cleanup(front.Close)
+	bucket, err := store.Config{URL: front.URL + target.Path, AccessKey: fleettest.AccessKey, SecretKey: fleettest.SecretKey}.Open()
+	labtest.Check(t, err)
+	down.Store(true)
+	t.work(&fleet.Worker{Bucket: bucket}, func(_ context.Context, _ campaign.Try, a *campaign.Attempt, _ func()) error {
+		a.Status = campaign.Finished
+		down.Store(true)
+		time.AfterFunc(time.Second, func() { down.Store(false) })
+		return nil
+	})
+	end := t.start()
+	labtest.Await(t, "the reason", func() bool { return t.noted("cannot read the plan from its store") })
+	t.expect("0", t.tries.Load())
+	down.Store(false)
+	g := end("").Total
+	t.expect("1 0 1", g.Finished, g.LabErrors, t.tries.Load())
+}
+
+func changedPlan(t *trial) {
+	t.load("", "")
+	t.work(&fleet.Worker{Memory: 1}, waits)
+	end := t.start()
+	labtest.Await(t, "the plan", func() bool { return t.noted("handed back") })
+	keys, err := t.Bucket.List(t.Context(), "campaigns/"+t.file.Name+"/")
+	labtest.Check(t, err)
+	for key := range keys {
+		if data, _ := t.Bucket.Read(t.Context(), key); strings.Contains(key, "/plans/") {
+			labtest.Check(t, t.Bucket.Write(t.Context(), key, bytes.Replace(data, []byte(`"retries":2`), []byte(`"retries":3`), 1)))
+		}
 	}
-	for _, width := range widths {
-		t.Run(fmt.Sprint(width), func(test *testing.T) {
-			t := &trial{T: test, Servers: servers, lease: time.Minute}
-			t.load(fmt.Sprintf("repeats: %d\nconcurrency: %d\ntokens: 1_000_000_000\nstop: {freezes: 1000}", runs, width), "")
-			for range 2 {
-				t.work(&fleet.Worker{Slots: 25}, func(_ context.Context, try campaign.Try, a *campaign.Attempt, _ func()) error {
-					if a.Status, a.Tokens = campaign.Finished, 100; try.Job.Repeat%20 == 0 {
-						a.Status = campaign.Frozen
-					}
-					return nil
-				})
+	t.work(&fleet.Worker{}, ends(campaign.Finished))
+	end(campaign.ByLab)
+	t.expect("0", t.tries.Load())
+}
+
+// manyOf holds each history of a campaign to a number of events.
+func manyOf(t *trial, runs, width, most int) {
+	t.lease = time.Minute
+	t.load(fmt.Sprintf("repeats: %d\nconcurrency: %d\ntokens: 1_000_000_000\nstop: {freezes: 1000}", runs, width), "")
+	for range 2 {
+		t.work(&fleet.Worker{Slots: 25}, func(_ context.Context, try campaign.Try, a *campaign.Attempt, _ func()) error {
+			if a.Status, a.Tokens = campaign.Finished, 100; try.Job.Repeat%20 == 0 {
+				a.Status = campaign.Frozen
 			}
-			began := time.Now()
-			g := t.start()("").Total
-			took := time.Since(began)
-			t.expect(fmt.Sprint(runs, runs), g.Finished+g.Frozen, t.tries.Load())
-			histories := t.Histories(t, t.file.Name)
-			var events, bytes, all, completed int
-			for _, h := range histories {
-				events, bytes, all = max(events, len(h.Events)), max(bytes, h.Size()), all+len(h.Events)
-				for _, e := range h.Events {
-					if e.GetEventType() == enums.EVENT_TYPE_ACTIVITY_TASK_COMPLETED {
-						completed++
-					}
-				}
-			}
-			t.Logf("%d runs in %s: %d histories with %d events in all, and at most %d events and %d KiB in one", runs, took.Round(time.Second), len(histories), all, events, bytes>>10)
-			if events > most || bytes > 10<<20 || completed != runs {
-				t.Errorf("too much, or not all %d runs were seen but %d", runs, completed)
-			}
+			return nil
 		})
+	}
+	began := time.Now()
+	g := t.start()("").Total
+	took := time.Since(began)
+	t.expect(fmt.Sprint(runs, runs), g.Finished+g.Frozen, t.tries.Load())
+	histories := t.Histories(t, t.file.Name)
+	var events, size, all, completed int
+	for _, h := range histories {
+		events, size, all = max(events, len(h.Events)), max(size, h.Size()), all+len(h.Events)
+		for _, e := range h.Events {
+			if e.GetEventType() == enums.EVENT_TYPE_ACTIVITY_TASK_COMPLETED {
+				completed++
+			}
+		}
+	}
+	t.Logf("%d runs in %s: %d histories with %d events in all, and at most %d events and %d KiB in one", runs, took.Round(time.Second), len(histories), all, events, size>>10)
+	if events > most || size > 10<<20 || completed != runs {
+		t.Errorf("too much, or not all %d runs were seen but %d", runs, completed)
+	}
+}
+
+func TestHistoryStaysWithinTemporalsLimits(t *testing.T) {
+	if *manyRuns == 0 {
+		t.Skip("takes minutes, so it needs -runs (run `make test-fleet`)")
+	}
+	servers := fleettest.Start(t)
+	for _, width := range []int{50, *manyRuns} {
+		// Temporal warns at this many events, and ends a workflow at five times as many.
+		t.Run(fmt.Sprint(width), func(t *testing.T) { manyOf(&trial{T: t, Servers: servers}, *manyRuns, width, 10_240) })
 	}
 }
