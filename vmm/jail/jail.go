@@ -7,7 +7,7 @@
 // when the supervisor dies. So no process id is ever stored, and Reclaim has
 // only files and empty cgroups to remove.
 //
-// The keeper is this same program, which this package's init function diverts.
+// The keeper is this same program, which the package keeper diverts.
 package jail
 
 import (
