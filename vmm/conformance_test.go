@@ -20,6 +20,7 @@ import (
 	"amberlab/replay/restore"
 	"amberlab/scenarios"
 	"amberlab/vmm"
+	"amberlab/vmm/firecracker"
 	"amberlab/vmm/gateway"
 	"amberlab/vmm/sparse"
 )
@@ -235,11 +236,12 @@ func testClones(t *testing.T, lab *labtest.Lab) {
 	info, err := os.Stat(snapshot.Memory)
 	labtest.Check(t, err)
 	inode := fmt.Sprint(info.Sys().(*syscall.Stat_t).Ino)
-	if !slices.ContainsFunc(strings.Split(readProc(t, a, "maps"), "\n"), func(line string) bool {
+	mapped := slices.ContainsFunc(strings.Split(readProc(t, a, "maps"), "\n"), func(line string) bool {
 		f := strings.Fields(line)
 		return len(f) > 4 && f[1] == "rw-p" && f[4] == inode
-	}) {
-		t.Error("the snapshot's memory is not mapped copy-on-write")
+	})
+	if paged := labtest.VMM() == firecracker.Name && os.Getenv(firecracker.MemoryVariable) == firecracker.MemoryPaged; mapped == paged {
+		t.Errorf("the snapshot's memory is mapped copy-on-write: %t", mapped)
 	}
 }
 

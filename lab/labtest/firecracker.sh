@@ -17,6 +17,9 @@ say "Set up"
 say "The conformance suite"
 suite vmm TestConformance
 
+say "The same, with memory through userfaultfd"
+(export AMBERLAB_FIRECRACKER_MEMORY=userfaultfd && suite vmm 'TestConformance/(goes_on|clones|is_confined|reports_its_death|refuses|gives_memory)')
+
 # With no --vmm, since it has to be the default here.
 sh lab/demo.sh ./amberlab
 

@@ -6,6 +6,7 @@ import (
 	"net"
 	"os"
 	"path/filepath"
+	"strings"
 
 	"amberlab/vmm"
 	"amberlab/vmm/pager"
@@ -65,7 +66,10 @@ func (m *machine) loadPaged(ctx context.Context, from vmm.Snapshot) error {
 		}
 	}()
 	if err = m.load(ctx, "Uffd", pagerSocket); err != nil {
-		cancel(fmt.Errorf("%w (%s=%s needs /dev/userfaultfd, of Linux 6.1)", err, MemoryVariable, MemoryPaged))
+		if strings.Contains(strings.ToLower(err.Error()), "uffd") {
+			err = fmt.Errorf("%w (use Linux 6.1 or later, which has /dev/userfaultfd, or unset %s)", err, MemoryVariable)
+		}
+		cancel(err)
 	}
 	if failure := <-accepted; err != nil || failure != nil {
 		<-ctx.Done()
