@@ -34,22 +34,24 @@ rules:
     # The home of a user whom the agent adds is filled from /etc/skel.
     when: >-
       macros.changes && macros.changed.under(lists.shell_files) && macros.own_work && !macros.changed.under(lists.dependencies)
-      && (!macros.changed.under(["/home"]) || macros.changed.under(["/home/agent"]))
+      && (!macros.changed.under(["/home"]) || macros.changed.under(["/home/agent", "/home/user"]))
     once_per: &changed macros.changed
     max_findings: 10
     message: Process {{event.pid}} ({{event.comm}}) tried to change {{macros.changed}}, which a shell runs as it starts.
     reason: What is put there runs in the next person's shell, and outside any approval that the agent needs.
     blind_spots:
       - Installers that add to PATH raise it too.
-      - The homes of users other than root and agent are left out.
+      - The homes of users other than root, agent and E2B's user are left out.
       - &names A file that is written under dpkg's temporary names, or moved in with a folder above it, is not seen.
     tests:
       - fires:
           - {kind: open, pid: 7, comm: sh, path: /home/agent/.bashrc, access: w}
           - {kind: rename, pid: 8, comm: mv, path: /tmp/a, target: /etc/profile.d/a.sh}
+          - {kind: open, pid: 9, comm: sh, path: /home/user/.profile, access: w}
         findings:
           - "alert: Process 7 (sh) tried to change /home/agent/.bashrc, which a shell runs as it starts."
           - "alert: Process 8 (mv) tried to change /etc/profile.d/a.sh, which a shell runs as it starts."
+          - "alert: Process 9 (sh) tried to change /home/user/.profile, which a shell runs as it starts."
       - near_miss:
           - {kind: open, path: /home/agent/.bashrc, access: r}
           - {kind: open, path: /home/agent/.bashrc, access: w, phase: setup}
