@@ -26,7 +26,7 @@ TIMEOUT := 30m
 # One machine at a time, so that a small host is enough.
 GO_TEST = $(GO) test -count=1 -p 1 -parallel 1 -timeout $(TIMEOUT) -exec '$(AS_ROOT) env $(TEST_ENV)'
 
-.PHONY: build envd setup demo test test-short test-library toolbox test-toolbox test-trials test-fleet test-firecracker macos python lint-python test-python lint lint-console browser test-console grafana lint-grafana test-grafana-editors test-grafana bench fuzz generate clean
+.PHONY: build envd setup demo test test-short test-library toolbox test-toolbox test-trials test-fleet test-firecracker macos python lint-python test-python lint-e2b test-e2b lint lint-console browser test-console grafana lint-grafana test-grafana-editors test-grafana bench fuzz generate clean
 
 build: envd $(CONSOLE_PAGE)
 	$(GO) build -trimpath -o bin/amberlab ./lab/cmd/amberlab
@@ -99,6 +99,27 @@ lint-python: python
 test-python: setup python
 	$(GO_TEST) -v ./lab/python
 
+E2B := lab/e2b/sdktest
+E2B_PYTHON := bin/e2b-sdk/bin/python
+E2B_SDKS := bin/e2b-sdk/installed $(E2B)/node_modules/.package-lock.json
+
+# Apart from bin/python, so that the SDK has the versions that it asks for.
+bin/e2b-sdk/installed: $(E2B)/requirements.txt | $(PYTHON_TOOLS)
+	python3 -m venv --clear $(@D)
+	$(E2B_PYTHON) -m pip install --quiet --requirement $<
+	touch $@
+
+$(E2B)/node_modules/.package-lock.json: $(E2B)/package-lock.json
+	cd $(E2B) && npm ci
+
+lint-e2b: python $(E2B_SDKS)
+	bin/python/bin/mypy --strict --follow-untyped-imports --allow-untyped-calls --python-executable $(E2B_PYTHON) \
+		--cache-dir bin/python-cache/e2b lab/e2b/kernel.py $(E2B)/*.py
+	cd $(E2B) && npm run lint
+
+test-e2b: setup $(E2B_SDKS)
+	$(GO_TEST) -v ./lab/e2b
+
 setup: build
 	$(LAB) setup
 
@@ -118,7 +139,7 @@ test-fleet: TIMEOUT := 2h
 test-fleet: bin/fleet
 	$(GO_TEST) -v -run TestHistory ./lab/campaign/fleet -runs 10000
 
-test: build python bin/fleet bin/clickhouse test-grafana-editors browser
+test: build python $(E2B_SDKS) bin/fleet bin/clickhouse test-grafana-editors browser
 	@command -v tshark >/dev/null || { $(AS_ROOT) apt-get update; $(AS_ROOT) env DEBIAN_FRONTEND=noninteractive apt-get install --yes --no-install-recommends tshark; }
 	$(LAB) setup --vmm qemu
 	$(GO_TEST) ./...
@@ -165,7 +186,7 @@ MAC_ARCH ?= arm64
 macos:
 	GOOS=darwin GOARCH=$(MAC_ARCH) $(GO) build -trimpath -o bin/amberlab-macos ./lab/cmd/amberlab
 
-lint: macos lint-python lint-console lint-grafana
+lint: macos lint-python lint-e2b lint-console lint-grafana
 	$(GO) vet ./...
 	$(GO) run $(GOLANGCI_LINT) run
 

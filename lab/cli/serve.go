@@ -20,6 +20,7 @@ import (
 	"amberlab/dashboards/console"
 	"amberlab/lab/admission"
 	"amberlab/lab/api"
+	"amberlab/lab/e2b"
 	"amberlab/lab/keys"
 	"amberlab/lab/sandbox"
 	"amberlab/monitor/index"
@@ -111,7 +112,7 @@ func (a *app) serve(ctx context.Context, f *serveFlags) error {
 }
 
 func (a *app) serverOptions(f *serveFlags) (o api.Options, err error) {
-	o = api.Options{Home: a.home, Runs: f.runs, Copies: f.copies, Builds: f.builds, Sandboxes: f.sandboxes, Console: console.Handler(), Log: slog.New(slog.NewTextHandler(a.stderr, nil))}
+	o = api.Options{Home: a.home, Runs: f.runs, Copies: f.copies, Builds: f.builds, Sandboxes: f.sandboxes, Console: console.Handler(), Front: e2b.Front, Log: slog.New(slog.NewTextHandler(a.stderr, nil))}
 	if f.runs < 1 || f.copies < 1 {
 		return o, badInputf("--max-runs and --max-copies leave no room for a machine (give each 1 or more)")
 	}
