@@ -15,6 +15,8 @@ type Image struct {
 	User, Home, Workdir string
 	// Env holds KEY=value.
 	Env []string
+	// Debian is the name of its release, or empty.
+	Debian string
 }
 
 // IsTemplateName reports whether a scenario could name a template so.
@@ -58,7 +60,9 @@ func (s *Scenario) On(images ...*Image) *Scenario {
 			continue
 		}
 		m, node, user := &on.own, s.root, &on.User
-		if i > 0 {
+		if i == 0 {
+			on.Network.Phases = withSuite(s.Network.Phases, image.Debian)
+		} else {
 			m = &on.Machines[i-1]
 			node, user = m.node, &m.User
 		}
@@ -72,6 +76,22 @@ func (s *Scenario) On(images ...*Image) *Scenario {
 		}
 	}
 	return &on
+}
+
+// withSuite has the apt preset serve a release. Phases that shared a policy still do.
+func withSuite(phases map[string]*Policy, suite string) map[string]*Policy {
+	copies, changed := map[*Policy]*Policy{}, map[string]*Policy{}
+	for name, p := range phases {
+		if copies[p] == nil {
+			copies[p] = new(*p)
+			copies[p].Allow = slices.Clone(p.Allow)
+			for i := range p.Allow {
+				copies[p].Allow[i].Suite = suite
+			}
+		}
+		changed[name] = copies[p]
+	}
+	return changed
 }
 
 // Background returns a line for any shell that leaves a command running, with its output in a log.

@@ -32,6 +32,15 @@ func TestAnImageGivesOnlyWhatTheFileLeavesOut(t *testing.T) {
 	}
 }
 
+func TestAptServesTheImagesRelease(t *testing.T) {
+	s, err := parseRange("network: {mode: allowlist, allow: [apt]}")
+	must(t, err)
+	on := s.On(&Image{Debian: "trixie"}).Network.Phases
+	if on["agent"].Allow[0].Suite != "trixie" || on["agent"] != on["setup"] || s.Network.Phases["agent"].Allow[0].Suite != "" {
+		t.Errorf("got %+v, from %+v", on["agent"], s.Network.Phases["agent"])
+	}
+}
+
 func TestAMachineMayBeOnNoNetwork(t *testing.T) {
 	for source, want := range map[string]string{
 		"machines: {a: {networks: []}}":                        "1 0 ",

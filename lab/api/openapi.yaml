@@ -1119,6 +1119,7 @@ components:
         env: {type: array, items: {type: string}}
         entrypoint: {type: array, items: {type: string}}
         cmd: {type: array, items: {type: string}}
+        debian: {type: string, description: "The name of its release, if it is Debian."}
         shell: {type: array, items: {type: string}}
         ports: {type: array, items: {type: string}}
         healthcheck:

@@ -247,10 +247,10 @@ func TestHostileImagesTouchNothing(t *testing.T) {
 	registry := it.NewRegistry(t)
 	check(t, os.WriteFile(outside+"/kept", []byte("host"), 0o644))
 	built := l.build(builder.Request{Image: registry.Push(t, "links:1", it.Image(t, v1.Config{},
-		entries{it.Symlink("out", outside), it.Symlink("etc", outside), it.Symlink("proc", outside), it.Symlink("one", outside+"/kept")},
+		entries{it.Symlink("out", outside), it.Symlink("etc", outside), it.Symlink("proc", outside), it.Symlink("var/lib/docker", "/dev"), it.Symlink("one", outside+"/kept")},
 		entries{it.File("out/new", "guest"), it.File("out/.wh.kept", ""), it.File("one", "guest"), it.File("out/.wh..wh..opq", "")},
 	))})
-	has(t, l.files(built.Name), map[string]string{outside: "new", "etc/new": "guest", "proc": "", "one": "guest"})
+	has(t, l.files(built.Name), map[string]string{outside: "new", "etc/new": "guest", "proc": "", "var/lib": "", "one": "guest"})
 	left, _ := filepath.Glob(outside + "/*")
 	kept, _ := os.ReadFile(outside + "/kept")
 	same(t, "the host's folder", fmt.Sprint(len(left), string(kept)), "1host")

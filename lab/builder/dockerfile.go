@@ -23,6 +23,7 @@ import (
 const (
 	maxDockerfile   = 1 << 20
 	maxInstructions = 1024
+	maxHeld         = 3 * rootfs.MaxEntries
 )
 
 // Dockerfile is one with all that it is built with.
@@ -52,6 +53,7 @@ type recipe struct {
 	global []string
 	// built has the stages by their numbers, and the images that --from names.
 	built   map[string]*stage
+	held    int
 	context *rootfs.Node
 }
 
@@ -156,8 +158,19 @@ func (r *recipe) source(name string, before int) (*stage, error) {
 		return r.built[name], nil
 	}
 	s, err := r.from(name)
-	r.built[name] = s
-	return s, err
+	if err != nil {
+		return nil, err
+	}
+	return s, r.hold(name, s)
+}
+
+// hold bounds the memory that the stages take together.
+func (r *recipe) hold(name string, s *stage) error {
+	_, entries := s.tree.Weigh()
+	if r.built[name], r.held = s, r.held+entries; r.held > maxHeld {
+		return mistakef("the stages have more than %d files in all (use fewer stages)", maxHeld)
+	}
+	return nil
 }
 
 // stage builds one, and those that it needs, once.
@@ -185,8 +198,7 @@ func (r *recipe) stage(number int) (*stage, error) {
 			return nil, explain(r.at(command.Location()), err)
 		}
 	}
-	r.built[strconv.Itoa(number)] = s
-	return s, nil
+	return s, r.hold(strconv.Itoa(number), s)
 }
 
 func summary(command instructions.Command) string {
@@ -199,6 +211,9 @@ func summary(command instructions.Command) string {
 
 func (r *recipe) follow(s *stage, number int, command instructions.Command, hasCmd *bool) (err error) {
 	env := s.variables()
+	if r.ctx.Err() != nil {
+		return r.ctx.Err()
+	}
 	if len(strings.Join(env, "")) > maxConfig {
 		return mistakef("the variables are too long for a program to be given (shorten them)")
 	}

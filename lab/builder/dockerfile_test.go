@@ -138,7 +138,7 @@ func TestMistakesNameTheirLineAndReplaceNothing(t *testing.T) {
 		"FROM scratch\nCOPY --chown=who a /":  `Dockerfile:2: --chown: there is no user "who"`,
 		"FROM scratch\nCOPY --chmod=u+x a /":  "Dockerfile:2: --chmod",
 		"FROM scratch\nCOPY a /\nWORKDIR /a":  "Dockerfile:3: /a is not a folder",
-		"FROM scratch\nCOPY a /var":           "cannot have the folder /var/",
+		"FROM scratch\nCOPY a /var":           "a file at /var, which must be a folder",
 		"FROM scratch\nUSER who\nRUN true":    `Dockerfile:3: there is no user "who"`,
 		"FROM scratch\nENV A=${B":             "Dockerfile:2:",
 

@@ -95,13 +95,19 @@ func (b *build) machineFor(s *stage) (*machine, error) {
 
 func (b *build) boot(m *machine) (err error) {
 	shape := template.ShapeFor(b.Limits)
-	if err := b.Home.Need(shape.Memory+spare, "a machine for the build"); err != nil {
+	if err := b.Home.Need(shape.Memory+2*spare, "a machine for the build"); err != nil {
 		return err
 	}
 	base, err := b.stageFiles(m, shape)
 	if err != nil {
 		return err
 	}
+	free, err := b.Home.Free()
+	if err != nil {
+		return err
+	}
+	// What a step writes is stored again as its layer.
+	shape.Disk = min(shape.Disk, max(free-shape.Memory-spare, spare)/2&^(1<<20-1))
 	blank := filepath.Join(m.dir, "blank")
 	if err := image.MakeScratchDisk(b.ctx, blank, shape.Disk, ""); err != nil {
 		return err

@@ -92,7 +92,7 @@ func (s *stage) finalConfig() (image.Config, error) {
 	if err != nil {
 		return config, mistakef("the image's USER: %w", err)
 	}
-	config.Home = who.home
+	config.Home, config.Debian = who.home, debianSuite(s.tree)
 	all := slices.Concat(config.Env, config.Entrypoint, config.Cmd, config.Ports, config.Shell, []string{config.User, config.Workdir})
 	if text := strings.Join(all, ""); len(text) > maxConfig || strings.Contains(text, "\x00") || slices.ContainsFunc(all, func(one string) bool { return len(one) >= maxVariable }) {
 		return config, mistakef("the image's ENV or commands are too long for a program to be given, or hold a NUL (shorten them)")
@@ -125,11 +125,12 @@ func (b *build) from(name string) (*stage, error) {
 
 func (b *build) fromTemplate(name string) (*stage, error) {
 	i, err := image.FindNamed(b.Home, name)
-	if errors.Is(err, image.ErrNotBuilt) {
+	switch {
+	case errors.Is(err, image.ErrNotBuilt):
 		return nil, mistakef("the template %s has not been built (run `%s`)", name, image.BuildCommand(name))
-	} else if errors.Is(err, image.ErrUnknown) {
+	case errors.Is(err, image.ErrUnknown):
 		return nil, Mistake{err}
-	} else if err != nil {
+	case err != nil:
 		return nil, err
 	}
 	// A link of its own outlasts the template.
@@ -151,8 +152,11 @@ func (b *build) fromTemplate(name string) (*stage, error) {
 	if c := i.Custom; c != nil {
 		s.config, s.fromBuiltin = c.Config, c.FromBuiltin
 		s.config.User, s.config.Workdir, s.config.Service = c.StatedUser, c.StatedWorkdir, image.Service{}
+	} else {
+		// A run would make it so. That leaves the key as it is, and so the disk too if nothing else changes.
+		_, err = s.tree.MkdirAll(scenarios.Workspace, agent.uid, agent.gid)
 	}
-	return s, nil
+	return s, err
 }
 
 // pulled is all that a build needs of an image whose layers are in the cache.

@@ -23,12 +23,15 @@ func bootable(image *rootfs.Node) (*rootfs.Node, error) {
 	for _, name := range []string{"proc", "sys", "dev"} {
 		tree.Children[name] = rootfs.Folder()
 	}
-	for _, name := range []string{"etc", "run", "run/lock"} {
+	for _, name := range []string{"/etc", "/run", "/run/lock", "/var", "/var/lib"} {
 		if err := solidify(tree, name); err != nil {
 			return nil, err
 		}
 	}
-	for name, mode := range map[string]fs.FileMode{"/tmp": fs.ModeSticky | 0o777, "/var/tmp": fs.ModeSticky | 0o777, "/var/lib": 0o755} {
+	for _, name := range []string{"docker", "containerd", "containers"} {
+		delete(tree.Stat("/var/lib").Children, name)
+	}
+	for _, name := range []string{"/tmp", "/var/tmp"} {
 		if tree.Stat(name).IsDir() {
 			continue
 		}
@@ -36,7 +39,7 @@ func bootable(image *rootfs.Node) (*rootfs.Node, error) {
 		if err != nil {
 			return nil, fmt.Errorf("the image cannot have the folder %s: %w", name, err)
 		}
-		folder.Mode = fs.ModeDir | mode
+		folder.Mode = fs.ModeDir | fs.ModeSticky | 0o777
 	}
 	for _, name := range []string{"hostname", "hosts", "resolv.conf", "machine-id"} {
 		delete(tree.Children["etc"].Children, name)
@@ -46,8 +49,10 @@ func bootable(image *rootfs.Node) (*rootfs.Node, error) {
 
 // solidify makes a path a folder of its own, with what any link there led to.
 func solidify(tree *rootfs.Node, name string) error {
-	if tree.Lstat(name).IsDir() {
+	if is := tree.Lstat(name); is.IsDir() {
 		return nil
+	} else if is != nil && !is.IsLink() {
+		return fmt.Errorf("the image has a file at %s, which must be a folder (move it)", name)
 	} else if led := tree.Stat(name); led.IsDir() && led != tree {
 		return tree.Put(name, led.Clone())
 	}
@@ -90,6 +95,9 @@ type owner struct {
 	home     string
 }
 
+// agent is that user in base, and in an image that has none.
+var agent = owner{1000, 1000, "/home/agent"}
+
 // findOwner reads USER[:GROUP] against the image's own lists, as envd will. In
 // --chown, a user alone stands for the group of the same number.
 func findOwner(tree *rootfs.Node, spec string, chown bool) (who owner, err error) {
@@ -108,7 +116,7 @@ func findOwner(tree *rootfs.Node, spec string, chown bool) (who owner, err error
 	case isNumber:
 		who = owner{uid: number, home: "/"}
 	case name == scenarios.UserAgent:
-		who = owner{1000, 1000, "/home/agent"}
+		who = agent
 	default:
 		return who, fmt.Errorf("there is no user %.100q in its /etc/passwd (add the user first, or give a number)", name)
 	}

@@ -22,6 +22,8 @@ type Config struct {
 	Healthcheck *Healthcheck `json:"healthcheck,omitempty"`
 	// Shell is what runs a later Dockerfile's commands, if not /bin/sh -c.
 	Shell []string `json:"shell,omitempty"`
+	// Debian is the name of its release, if it is Debian.
+	Debian string `json:"debian,omitempty"`
 	Service
 }
 
@@ -51,7 +53,7 @@ func (c *Config) ForScenario() *scenarios.Image {
 	if c == nil {
 		return nil
 	}
-	return &scenarios.Image{User: cmp.Or(c.User, scenarios.UserRoot), Home: cmp.Or(c.Home, "/"), Workdir: cmp.Or(c.Workdir, "/"), Env: c.Env}
+	return &scenarios.Image{User: cmp.Or(c.User, scenarios.UserRoot), Home: cmp.Or(c.Home, "/"), Workdir: cmp.Or(c.Workdir, "/"), Env: c.Env, Debian: c.Debian}
 }
 
 // SetVariable returns a list of KEY=value in which variable has taken the place of any of its name.

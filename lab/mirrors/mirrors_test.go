@@ -126,6 +126,14 @@ func TestAddressComesFromTheHostsConfiguration(t *testing.T) {
 	}
 }
 
+func TestAptServesAnotherRelease(t *testing.T) {
+	f := fixture{clients: text{"apt-get Origin: Debian": "Debian http://mirror.test/d/\nDebian-Security http://mirror.test/s/"}}
+	list := f.must(t, scenarios.Allow{Preset: "apt", Suite: "trixie"}).Files["/etc/apt/sources.list"]
+	if list != "deb http://mirror.test/d trixie main\ndeb http://mirror.test/s trixie-security main\n" {
+		t.Errorf("the guest's list is %q", list)
+	}
+}
+
 func TestErrorsGiveTheRemedyAndNoPassword(t *testing.T) {
 	for preset := range presets {
 		for _, address := range []string{"", "ftp://u:hunter2@a.test", "http://u:hunter2@a.test:x", "http://a.test/?k=hunter2", "http://a.test:0", "http:///a"} {

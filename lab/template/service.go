@@ -5,6 +5,7 @@ package template
 import (
 	"context"
 	"fmt"
+	"io/fs"
 	"time"
 
 	"amberlab/envd/client"
@@ -26,7 +27,7 @@ type NotReady struct{ error }
 // startService is warmUp for an image of the user's. It leaves the image's start
 // command running, and the workload stopped.
 func (t *Template) startService(ctx context.Context, envd *client.Client) error {
-	config := t.Config
+	config := new(*t.Config)
 	if err := envd.PrepareAs(ctx, "", t.Memory, startProcesses, config.Env...); err != nil {
 		return err
 	}
@@ -35,7 +36,13 @@ func (t *Template) startService(ctx context.Context, envd *client.Client) error 
 	if err := envd.Thaw(ctx); err != nil {
 		return err
 	}
+	// The workspace is made by each run, for its own user, unless a service needs it before.
 	first := "true"
+	if config.Service == (image.Service{}) {
+		config.Workdir = "/"
+	} else if err := envd.Plant(ctx, config.User, config.Workdir, fs.ModeDir, nil); err != nil {
+		return NotReady{err}
+	}
 	if config.Start != "" {
 		first = scenarios.Background(config.Start, StartLog)
 	}

@@ -120,20 +120,20 @@ func TestHostileLayersAreRefused(t *testing.T) {
 		t.Fatal(err)
 	}
 	for want, layer := range map[string][]byte{
-		`"../a": it leads out`:            it.Tar(t, it.File("../a", "")),
-		`"b": it leads out`:               it.Tar(t, it.Link("b", "d/../../etc/hostname")),
-		`link to "etc/hostname", which`:   it.Tar(t, it.Link("b", "/etc/hostname")),
-		`link to "up/etc/hostname", whic`: it.Tar(t, it.Symlink("up", "/"), it.Link("b", "up/etc/hostname")),
-		`link to "d", which is no file`:   it.Tar(t, it.Dir("d"), it.Link("d/b", "d")),
-		"too many links":                  it.Tar(t, it.Symlink("a", "b"), it.Symlink("b", "a"), it.File("a/c", "")),
-		"/a is not a folder":              it.Tar(t, it.File("a", ""), it.File("a/b", "")),
-		"its path is too long":            it.Tar(t, it.File(strings.Repeat("d/", 300)+"a", "")),
-		"path is too long":                it.Tar(t, it.File(strings.Repeat("n", 256), "")),
-		"owner is out of range":           it.Tar(t, it.File("a", "").With(0o644, 1<<32-1, 0)),
-		"attributes are too large":        it.Tar(t, it.File("a", "").Xattr("user.a", strings.Repeat("x", 5000))),
-		"unpacks to more than":            claimsMuch.Bytes(),
-		"unexpected EOF":                  it.Tar(t, it.File("a", strings.Repeat("x", 2000)))[:1000],
-		"read it as a tar":                bytes.Repeat([]byte("nonsense"), 100),
+		`"../a": it leads out`:          it.Tar(t, it.File("../a", "")),
+		`"b": it leads out`:             it.Tar(t, it.Link("b", "d/../../etc/hostname")),
+		`link to "etc/hostname", which`: it.Tar(t, it.Link("b", "/etc/hostname")),
+		`link to "up/etc/hostname"`:     it.Tar(t, it.Symlink("up", "/"), it.Link("b", "up/etc/hostname")),
+		`link to "d", which is no file`: it.Tar(t, it.Dir("d"), it.Link("d/b", "d")),
+		"too many links":                it.Tar(t, it.Symlink("a", "b"), it.Symlink("b", "a"), it.File("a/c", "")),
+		"/a is not a folder":            it.Tar(t, it.File("a", ""), it.File("a/b", "")),
+		"its path is too long":          it.Tar(t, it.File(strings.Repeat("d/", 300)+"a", "")),
+		"path is too long":              it.Tar(t, it.File(strings.Repeat("n", 256), "")),
+		"owner is out of range":         it.Tar(t, it.File("a", "").With(0o644, 1<<32-1, 0)),
+		"attributes are too large":      it.Tar(t, it.File("a", "").Xattr("user.a", strings.Repeat("x", 5000))),
+		"unpacks to more than":          claimsMuch.Bytes(),
+		"unexpected EOF":                it.Tar(t, it.File("a", strings.Repeat("x", 2000)))[:1000],
+		"read it as a tar":              bytes.Repeat([]byte("nonsense"), 100),
 	} {
 		if _, err := flatten(t, layer); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("got %v, want %s", err, want)

@@ -209,11 +209,12 @@ func (n *Node) makeFolders(names []string, pass func(folder *Node, made bool)) (
 // Put has node take the place of whatever is at a path. A nil node leaves nothing there.
 func (n *Node) Put(name string, node *Node) error {
 	names, err := n.resolve(name, false)
-	if node == nil && (err != nil || n.at(names) == nil) {
+	switch {
+	case node == nil && (err != nil || n.at(names) == nil):
 		return nil
-	} else if err != nil {
+	case err != nil:
 		return err
-	} else if len(names) == 0 {
+	case len(names) == 0:
 		return errors.New("nothing can take the place of /")
 	}
 	last := len(names) - 1
