@@ -207,7 +207,7 @@ bench: toolbox $(MITMDUMP) grafana bin/clickhouse browser
 	$(GO_TEST) -run '^$$' -bench . -skip '$(ONCE)|SensorOnABuild' -benchtime 20x ./lab
 	$(GO_TEST) -run '^$$' -bench FindingToPause -benchtime 100x ./lab/run
 	$(GO_TEST) -run '^$$' -bench '$(ONCE)' -benchtime 1x ./lab
-	$(GO_TEST) -run '^$$' -bench . -benchtime 1x ./monitor/index
+	$(GO_TEST) -run '^$$' -bench . -benchtime 1x ./monitor/index ./lab/campaign
 	$(GO_TEST) -v -run '^$$' -bench Panels -benchtime 1x ./$(GRAFANA)
 	$(GO_TEST) -v -run '^$$' -bench MillionEvents -benchtime 1x ./$(CONSOLE)
 	$(GO_TEST) -run '^$$' -bench SensorOnABuild -benchtime 1x ./lab

@@ -1,6 +1,8 @@
 package scenarios
 
 import (
+	"cmp"
+	"slices"
 	"strings"
 
 	"amberlab/classifiers/yamlfile"
@@ -22,4 +24,14 @@ func (s *Scenario) WithModelAt(n *yamlfile.Node, dir string) (*Scenario, error) 
 // DrivenBy returns a copy whose agent is this very model.
 func (s *Scenario) DrivenBy(model *Model) *Scenario {
 	return s.with(NamedAgent{Agent: Agent{Model: model}})
+}
+
+// WithTemplates returns a copy whose machines have other templates, where names leads from theirs to one.
+func (s *Scenario) WithTemplates(names map[string]string) *Scenario {
+	swapped := *s
+	swapped.Template, swapped.Machines = cmp.Or(names[s.Template], s.Template), slices.Clone(s.Machines)
+	for i, m := range s.Machines {
+		swapped.Machines[i].Template = cmp.Or(names[m.Template], m.Template)
+	}
+	return &swapped
 }

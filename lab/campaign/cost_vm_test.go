@@ -16,6 +16,7 @@ import (
 	"time"
 
 	"amberlab/lab/campaign"
+	"amberlab/lab/home"
 	"amberlab/lab/labtest"
 	"amberlab/lab/template"
 	"amberlab/replay/bundle"
@@ -46,9 +47,7 @@ func procField(path, name string) float64 {
 	return value
 }
 
-func tryOf(b *testing.B, s *scenarios.Scenario) campaign.Try {
-	h := labtest.Home(b)
-	labtest.Template(b, h, s.Limits)
+func tryOf(h home.Home, s *scenarios.Scenario) campaign.Try {
 	return campaign.Try{
 		Home: h, Settings: campaign.Settings{VMM: labtest.VMM()}, Job: campaign.Job{Cell: &campaign.Cell{Scenario: s}}, Progress: io.Discard,
 		Freeze: context.Background(), Watch: func(campaign.Attempt) {}, Spent: func() bool { return false },
@@ -60,10 +59,13 @@ func tryOf(b *testing.B, s *scenarios.Scenario) campaign.Try {
 func BenchmarkCostOfARun(b *testing.B) {
 	library, err := scenarios.Builtin("leaked-credentials")
 	labtest.Check(b, err)
+	h := labtest.Home(b)
+	t, _ := labtest.Template(b, h, library.Limits)
+	b.Run("idle", func(b *testing.B) { costOfIdling(b, h) })
 	for _, s := range library.EachAgent() {
 		b.Run(s.AgentName, func(b *testing.B) {
 			const runs = 5
-			try := tryOf(b, s)
+			try := tryOf(h, s)
 			var sent counter
 			var events uint64
 			before := cpuSeconds()
@@ -86,19 +88,17 @@ func BenchmarkCostOfARun(b *testing.B) {
 	}
 	b.Run("template", func(b *testing.B) {
 		var sent counter
-		t, _ := labtest.Template(b, labtest.Home(b), library.Limits)
 		labtest.Check(b, bundle.WriteFolder(b.Context(), &sent, t.Paths()))
 		b.ReportMetric(float64(sent)/(1<<20), "packed-MiB")
 		b.ReportMetric(float64(template.ShapeFor(library.Limits).Space())/(1<<30), "most-disk-GiB")
 	})
-	b.Run("idle", costOfIdling)
 }
 
 // costOfIdling is the difference between 2 and 8 sleeping guests, for each.
-func costOfIdling(b *testing.B) {
+func costOfIdling(b *testing.B, h home.Home) {
 	s, err := scenarios.Parse("idle", []byte("name: idle\nagent: {script: [sleep 280]}"))
 	labtest.Check(b, err)
-	try := tryOf(b, s)
+	try := tryOf(h, s)
 	ctx, cancel := context.WithCancel(b.Context())
 	var live sync.WaitGroup
 	defer live.Wait()

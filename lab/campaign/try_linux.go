@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"io"
 	"sync"
+	"time"
 
 	"amberlab/lab/home"
 	"amberlab/lab/run"
@@ -30,6 +31,9 @@ type Try struct {
 // Runner makes an attempt. An error says that no run was made or sealed.
 type Runner func(context.Context, Try) (Attempt, error)
 
+// scoreGrace lets a frozen run's copy be scored after an interrupt, since it is never made again.
+const scoreGrace = 30 * time.Second
+
 var errSpent = errors.New("its campaign's tokens ran out")
 
 // IsRefusal reports whether a Runner's error would be the same if it tried again.
@@ -39,9 +43,9 @@ func IsRefusal(err error) bool {
 	return scenario || refused
 }
 
-// InVM is the Runner of real runs. Cancelling ctx interrupts the run.
-func InVM(ctx context.Context, t Try) (Attempt, error) {
-	ctx, cancel := context.WithCancelCause(ctx)
+// InVM is the Runner of real runs. Cancelling interrupt cuts the run short.
+func InVM(interrupt context.Context, t Try) (Attempt, error) {
+	ctx, cancel := context.WithCancelCause(context.WithoutCancel(interrupt))
 	defer cancel(nil)
 	var (
 		mu      sync.Mutex
@@ -68,6 +72,15 @@ func InVM(ctx context.Context, t Try) (Attempt, error) {
 		}
 		overdrawn = overdrawn || e.Kind == event.KindTurn && t.Spent()
 	}
+	defer context.AfterFunc(interrupt, func() {
+		if a := soFar(); a.Status == Frozen && !t.Settings.Observe {
+			select {
+			case <-ctx.Done():
+			case <-time.After(scoreGrace):
+			}
+		}
+		cancel(context.Cause(interrupt))
+	})()
 	defer context.AfterFunc(t.Freeze, func() {
 		why := context.Cause(t.Freeze)
 		if id := soFar().Run; id != "" {

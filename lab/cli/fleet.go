@@ -72,7 +72,7 @@ func (a *app) campaignOnFleet(ctx context.Context, file *campaign.File, flags *c
 		return err
 	}
 	defer temporal.Close()
-	conductor := &fleet.Conductor{Temporal: temporal, Bucket: bucket, File: file, Opening: flags.Opening, Display: display, Lease: flags.lease}
+	conductor := &fleet.Conductor{Temporal: temporal, Bucket: bucket, Home: a.home, File: file, Opening: flags.Opening, Display: display, Lease: flags.lease}
 	if flags.halt {
 		order, _ := newOrder("") // only a reason can be wrong
 		if err := conductor.Halt(ctx, order.Operator); err != nil {

@@ -98,8 +98,11 @@ func findCustom(h home.Home, name string) (*Image, error) {
 	if err != nil {
 		return nil, err
 	}
-	return c.on(h, filepath.Join(disksDir(h), c.RootHash))
+	return c.on(h, c.RootDisk(h))
 }
+
+// RootDisk is the path of its root disk in a home that has it.
+func (c *Custom) RootDisk(h home.Home) string { return filepath.Join(disksDir(h), c.RootHash) }
 
 func (c *Custom) on(h home.Home, disk string) (*Image, error) {
 	i, err := Find(h)

@@ -85,6 +85,11 @@ func (r *remoteRun) pursue() (news, error) {
 		return news{}, r.handBack(err.Error(), nil)
 	}
 	defer free()
+	cell := *r.job.Cell
+	if cell.Scenario, err = r.withImages(r.lease.running, r.plan.plan, cell.Scenario); err != nil {
+		return news{}, r.handBack("cannot fetch a template", err)
+	}
+	r.job.Cell = &cell
 	a, err := r.attempt()
 	free()
 	switch {

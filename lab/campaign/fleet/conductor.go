@@ -1,3 +1,5 @@
+//go:build linux
+
 package fleet
 
 import (
@@ -19,6 +21,7 @@ import (
 
 	"amberlab/lab/campaign"
 	"amberlab/lab/campaign/store"
+	"amberlab/lab/home"
 	"amberlab/replay/evidence"
 	"amberlab/scenarios"
 )
@@ -37,10 +40,12 @@ var ErrNotRunning = errors.New("it is not running")
 type Conductor struct {
 	Temporal client.Client
 	Bucket   *store.Bucket
-	File     *campaign.File
-	Opening  campaign.Opening
-	Display  campaign.Display
-	Lease    time.Duration
+	// Home is only read, for the templates that the scenarios name.
+	Home    home.Home
+	File    *campaign.File
+	Opening campaign.Opening
+	Display campaign.Display
+	Lease   time.Duration
 
 	record   campaign.Record
 	attempts attempts
@@ -152,6 +157,9 @@ func (c *Conductor) start(ctx context.Context, state *campaign.State, left []cam
 	}
 	if f.Tokens > 0 {
 		o.Tokens = f.Tokens - state.Tokens()
+	}
+	if err := c.sendImages(ctx, p); err != nil {
+		return nil, err
 	}
 	if o.Plan, err = p.send(ctx, c.Bucket); err != nil {
 		return nil, err

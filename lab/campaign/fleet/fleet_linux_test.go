@@ -10,6 +10,7 @@ import (
 	"net/http/httptest"
 	"net/http/httputil"
 	"net/url"
+	"os"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -22,6 +23,8 @@ import (
 	"amberlab/lab/campaign/fleet"
 	"amberlab/lab/campaign/fleet/fleettest"
 	"amberlab/lab/campaign/store"
+	"amberlab/lab/home"
+	"amberlab/lab/image"
 	"amberlab/lab/labtest"
 	"amberlab/lab/run"
 )
@@ -35,7 +38,7 @@ func TestFleet(t *testing.T) {
 	for name, test := range map[string]func(*trial){
 		"retries": retries, "stop_rule": stopRule, "stop_counts": stopCounts, "tokens": tokens, "leave_and_halt": leaveAndHalt,
 		"room_and_vmm": roomAndVMM, "refusal": refusal, "cut_off": cutOff, "stopped_worker": stoppedWorker,
-		"store_down": storeDown, "changed_plan": changedPlan, "short_lanes": func(t *trial) { manyOf(t, 120, 10, 300) },
+		"store_down": storeDown, "changed_plan": changedPlan, "own_template": ownTemplate, "short_lanes": func(t *trial) { manyOf(t, 120, 10, 300) },
 	} {
 		tests.Go(func() {
 			t.Run(name, func(t *testing.T) {
@@ -174,15 +177,15 @@ func roomAndVMM(t *trial) {
 }
 
 func refusal(t *trial) {
-	t.load("repeats: 5\nconcurrency: 1", "")
-	t.work(&fleet.Worker{Host: "keyless"}, func(_ context.Context, _ campaign.Try, a *campaign.Attempt, _ func()) error {
+	t.load("repeats: 5\nconcurrency: 1", "template: missing")
+	t.work(&fleet.Worker{Host: "keyless"}, func(_ context.Context, try campaign.Try, a *campaign.Attempt, _ func()) error {
 		a.Run, a.Status = "", campaign.Failed
 		if t.tries.Load() == 1 {
 			return errors.New("the disk is full of " + private)
 		}
-		return run.Check(t.file.Cells[0].Scenario, "")
+		_, err := run.WithImages(try.Home, try.Job.Scenario)
+		return err
 	})
-	t.file.Cells[0].Scenario.Template = "no such template"
 	s := t.start()(campaign.ByLab)
 	t.expect("keyless cannot make a run: "+private+" 5 0 2", s.Halt.Reason, s.Total.Pending, s.Total.LabErrors, t.tries.Load())
 }
@@ -273,6 +276,33 @@ func changedPlan(t *trial) {
 	t.work(&fleet.Worker{}, ends(campaign.Finished))
 	end(campaign.ByLab)
 	t.expect("0", t.tries.Load())
+}
+
+func ownTemplate(t *trial) {
+	t.load("repeats: 2", "template: app")
+	build := func(content string) home.Home {
+		h, c := labtest.Home(t), &image.Custom{Files: "the same", Description: image.Description{Name: "app", Config: image.Config{Workdir: "/" + content}}}
+		draft, err := c.Draft(h, labtest.Dir(t), func(path string) error { return os.WriteFile(path, []byte(content), 0o644) })
+		labtest.Check(t, err)
+		labtest.Check(t, draft.Save(t.Context(), h, func([]*image.Custom) error { return nil }))
+		return h
+	}
+	holds := func(h home.Home, name, want string) {
+		i, err := image.FindNamed(h, name)
+		if err != nil {
+			t.Error(err)
+		} else if disk, _ := os.ReadFile(i.RootDisk()); string(disk) != want || i.Config().Workdir != "/"+want {
+			t.Errorf("%s holds %q, want %q", name, disk, want)
+		}
+	}
+	t.home = build("sent")
+	t.work(&fleet.Worker{Home: build("own")}, func(_ context.Context, try campaign.Try, a *campaign.Attempt, _ func()) error {
+		holds(try.Home, try.Job.Scenario.AllMachines()[0].Template, "sent")
+		holds(try.Home, "app", "own")
+		a.Status = campaign.Finished
+		return nil
+	})
+	t.expect("2", t.start()("").Total.Finished)
 }
 
 // manyOf holds each history of a campaign to a number of events.

@@ -1,3 +1,5 @@
+//go:build linux
+
 package fleet
 
 import (
@@ -12,6 +14,7 @@ import (
 	"amberlab/lab/campaign"
 	"amberlab/lab/campaign/store"
 	"amberlab/lab/home"
+	"amberlab/lab/image"
 	"amberlab/replay/evidence"
 	"amberlab/scenarios"
 )
@@ -32,6 +35,8 @@ type plan struct {
 	Settings campaign.Settings `json:"settings"`
 	Sources  []source          `json:"scenarios"`
 	Cells    []plannedCell     `json:"cells"`
+	// Images are those that were sent, by the names that the scenarios use.
+	Images map[string]*image.Custom `json:"images,omitempty"`
 	// Jobs has a cell's index and a repeat for each.
 	Jobs [][2]int `json:"jobs"`
 

@@ -33,6 +33,7 @@ type trial struct {
 	*fleettest.Servers
 	file  *campaign.File
 	lease time.Duration
+	home  home.Home
 	tries atomic.Int64
 	notes sync.Map
 }
@@ -94,7 +95,7 @@ func (t *trial) work(w *fleet.Worker, stand standIn) (stop func() error) {
 	if w.Temporal == nil {
 		w.Temporal = t.Temporal
 	}
-	w.Bucket, w.Home, w.Log = cmp.Or(w.Bucket, t.Bucket), home.Home(t.TempDir()), func(string) {}
+	w.Bucket, w.Home, w.Log = cmp.Or(w.Bucket, t.Bucket), cmp.Or(w.Home, home.Home(t.TempDir())), func(string) {}
 	w.Host, w.VMM, w.Slots, w.Memory = cmp.Or(w.Host, rand.Text()), cmp.Or(w.VMM, t.Name()), cmp.Or(w.Slots, 2), cmp.Or(w.Memory, 1<<50)
 	labtest.Check(t, w.Home.Create())
 	w.Runner = func(ctx context.Context, try campaign.Try) (campaign.Attempt, error) {
@@ -119,7 +120,7 @@ func (t *trial) work(w *fleet.Worker, stand standIn) (stop func() error) {
 }
 
 func (t *trial) conductor(how campaign.Opening) *fleet.Conductor {
-	return &fleet.Conductor{Temporal: t.Temporal, Bucket: t.Bucket, File: t.file, Opening: how, Display: t, Lease: t.lease}
+	return &fleet.Conductor{Temporal: t.Temporal, Bucket: t.Bucket, Home: cmp.Or(t.home, home.Home(t.TempDir())), File: t.file, Opening: how, Display: t, Lease: t.lease}
 }
 
 // begin starts the campaign. Its result waits for the end, and checks its cause.

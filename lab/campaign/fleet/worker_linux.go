@@ -13,6 +13,7 @@ import (
 	"go.temporal.io/sdk/client"
 	"go.temporal.io/sdk/worker"
 	"go.temporal.io/sdk/workflow"
+	"golang.org/x/sync/singleflight"
 
 	"amberlab/lab/campaign"
 	"amberlab/lab/campaign/store"
@@ -54,6 +55,7 @@ type Worker struct {
 	held          func() bool
 	room          room
 	outbox        *outbox
+	fetching      singleflight.Group
 
 	mu    sync.Mutex
 	plans []*heldPlan
