@@ -198,8 +198,10 @@ func cutOff(t *trial) {
 	far, err := fleet.Dial(t.Context(), wire.Address, io.Discard)
 	labtest.Check(t, err)
 	t.Cleanup(far.Close)
+	var frozen atomic.Bool
 	t.work(&fleet.Worker{Host: "far", Temporal: far}, func(ctx context.Context, try campaign.Try, a *campaign.Attempt, tell func()) error {
 		if try.Job.Repeat == 1 {
+			defer frozen.Store(true)
 			return waits(ctx, try, a, tell)
 		}
 		a.Status, a.FrozenBy = campaign.Frozen, "canary-read"
@@ -211,7 +213,12 @@ func cutOff(t *trial) {
 	t.awaitTries(2)
 	wire.Dead.Store(true)
 	defer wire.Dead.Store(false)
-	t.work(&fleet.Worker{Host: "near"}, ends(campaign.Finished))
+	t.work(&fleet.Worker{Host: "near"}, func(_ context.Context, _ campaign.Try, a *campaign.Attempt, _ func()) error {
+		if a.Status = campaign.Finished; !frozen.Load() {
+			t.Error("the retry began while the first attempt was still running")
+		}
+		return nil
+	})
 	s := end("")
 	t.expect("finished near 1 frozen far 3", s.Runs[0].Status, s.Runs[0].Host, s.Total.LabErrors, s.Runs[1].Status, s.Runs[1].Host, t.tries.Load())
 }
