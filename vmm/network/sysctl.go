@@ -26,6 +26,9 @@ var sysctls = []sysctl{
 	// A query from a forged source should be recorded like any other.
 	{"ipv4/conf/all/rp_filter", "0"},
 	{"ipv4/conf/default/rp_filter", "0"},
+	// A closed socket holds the namespace while it resends to a guest that has gone.
+	// This gives up after about 13 s, and the default after nearly two minutes.
+	{"ipv4/tcp_orphan_retries", "5"},
 }
 
 var noForwarding = []sysctl{
