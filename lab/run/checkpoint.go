@@ -132,6 +132,9 @@ func (m *machine) reconnect(delivered uint64) (err error) {
 	ctx, cancel := within(m.of.running, cmp.Or(m.of.Patience, DefaultPatience))
 	defer cancel()
 	for range restore.ConnectTries {
+		if err != nil && ctx.Err() != nil {
+			break // another try would hide why
+		}
 		envd, connectErr := restore.Connect(ctx, m.guest.Machine)
 		if err = connectErr; err != nil {
 			continue

@@ -8,6 +8,7 @@ import (
 	"slices"
 	"time"
 
+	"amberlab/lab/home"
 	"amberlab/monitor/event"
 	"amberlab/replay/evidence"
 	"amberlab/vmm"
@@ -238,14 +239,16 @@ func (s *supervisor) outcome(why, keepErr error) (event.Outcome, string) {
 		return event.OutcomeIncomplete, explain(broken)
 	case errors.Is(why, context.Canceled):
 		return event.OutcomeIncomplete, "it was interrupted"
+	case s.starved.Load() && errors.Is(why, errFinished):
+		return event.OutcomeIncomplete, errStarved.Error()
+	case s.starved.Load() && !home.IsFull(why):
+		return event.OutcomeIncomplete, fmt.Sprintf("%s; %v", explain(why), errStarved)
 	case short:
 		return event.OutcomeIncomplete, explain(why)
 	case errors.Is(why, errTimeout):
 		return event.OutcomeTimeout, why.Error()
 	case !errors.Is(why, errFinished):
 		return event.OutcomeError, explain(why)
-	case s.starved.Load():
-		return event.OutcomeIncomplete, errStarved.Error()
 	case errors.Is(why, ErrSuspend) && keepErr != nil:
 		return event.OutcomeIncomplete, "The machine could not be kept for a pause: " + explain(keepErr)
 	case result.Gaps > 0:
