@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"testing"
+	"time"
 
 	"amberlab/envd/client"
 	"amberlab/monitor/event"
@@ -68,4 +69,15 @@ func WithoutEBPF(t *testing.T) {
 	startWatch = func(int, vmmwatch.Expected) (*vmmwatch.Watch, error) { return nil, err }
 	checkWatch = func() error { return err }
 	t.Cleanup(func() { startWatch, checkWatch = vmmwatch.Start, vmmwatch.Check })
+}
+
+// SetPauseDeadline lasts for the rest of the test, and so does SetMaxJournal.
+func SetPauseDeadline(t *testing.T, to time.Duration) { set(t, &pauseDeadline, to) }
+
+func SetMaxJournal(t *testing.T, to int64) { set(t, &maxJournal, to) }
+
+func set[T any](t *testing.T, variable *T, to T) {
+	was := *variable
+	*variable = to
+	t.Cleanup(func() { *variable = was })
 }

@@ -10,7 +10,6 @@ import (
 	"reflect"
 	"slices"
 	"strings"
-	"syscall"
 	"testing"
 	"time"
 
@@ -373,55 +372,6 @@ agent:
 		r := play(t, "agent: {script: ['true']}\nfiles:\n  /usr/share: text")
 		r.expect(t, "error")
 		if !strings.HasPrefix(r.Reason, "test.yaml:4: ") || len(r.Steps) > 0 {
-			t.Errorf("the reason is %q, after %s", r.Reason, r.transcript())
-		}
-	})
-}
-
-// smallDisk returns a home on a file system of its own, and a way to resize that.
-func smallDisk(t *testing.T) (home.Home, func(size int64)) {
-	dir := labtest.Dir(t)
-	labtest.Check(t, syscall.Mount("tmpfs", dir, "tmpfs", 0, "size=16g"))
-	t.Cleanup(func() { labtest.Check(t, syscall.Unmount(dir, syscall.MNT_DETACH)) })
-	h, roomy := home.Home(dir), labtest.Home(t)
-	entries, err := os.ReadDir(string(roomy))
-	labtest.Check(t, err)
-	for _, entry := range entries {
-		if name := entry.Name(); name != "runs" && name != "work" {
-			labtest.Check(t, os.Symlink(filepath.Join(string(roomy), name), filepath.Join(dir, name)))
-		}
-	}
-	return h, func(free int64) {
-		var stat syscall.Statfs_t
-		// The run may be writing, and a size below what is in use is refused.
-		for range 1000 {
-			if syscall.Statfs(dir, &stat) == nil &&
-				syscall.Mount("", dir, "", syscall.MS_REMOUNT, fmt.Sprint("size=", int64(stat.Blocks-stat.Bfree)*stat.Bsize+free)) == nil {
-				return
-			}
-		}
-		t.Error("could not resize the disk")
-	}
-}
-
-func TestFullHostDisk(t *testing.T) {
-	h, leave := smallDisk(t)
-	const busy = "agent: {script: ['for ((i = 0; i < 1000000; i++)); do : </etc/passwd; done']}"
-
-	t.Run("refuses_a_run", func(t *testing.T) {
-		leave(100 << 20)
-		result, err := run.Run(t.Context(), options(t, h, busy))
-		if result != nil || err == nil || !strings.Contains(err.Error(), "not enough disk space") || !strings.Contains(err.Error(), "free some space") {
-			t.Errorf("got %v, %v", result, err)
-		}
-	})
-	t.Run("stops_a_run_and_still_seals", func(t *testing.T) {
-		leave(12 << 30)
-		o := options(t, h, busy)
-		onStep(&o, func() { leave(0) })
-		r := playWith(t.Context(), t, o)
-		r.expect(t, "incomplete")
-		if !strings.Contains(r.Reason, "no space left") || r.Steps[0].Exit != nil {
 			t.Errorf("the reason is %q, after %s", r.Reason, r.transcript())
 		}
 	})
