@@ -20,15 +20,8 @@ const ackBytes = 16 << 10
 // fails, and always returns an error.
 func (c *Client) Events(ctx context.Context, after uint64, tripwires []event.Tripwire, sink event.Sink) error {
 	c.advance(after)
-	// Acknowledging from another goroutine keeps a guest that has stopped
-	// reading from blocking this one.
-	acks := make(chan func(), 1)
+	acks := newAcker()
 	defer close(acks)
-	go func() {
-		for ack := range acks {
-			ack()
-		}
-	}()
 	// In a copy, the records up to that one may still be in the kernel's ring.
 	if after > 0 {
 		if err := c.simple(ctx, "follow the guest's events", wire.Request{Sync: &wire.Sync{}}); err != nil {
@@ -61,12 +54,7 @@ func (c *Client) Events(ctx context.Context, after uint64, tripwires []event.Tri
 			return nil
 		}
 		unacked = 0
-		ack := wire.NewBatch(after)
-		select {
-		case <-acks: // a later acknowledgement covers it
-		default:
-		}
-		acks <- func() { _ = wire.WriteFrame(stream, wire.FrameAck, ack) }
+		acks.send(stream, after)
 		return nil
 	})
 	if err == nil {
@@ -94,4 +82,26 @@ func (c *Client) advance(to uint64) {
 	c.delivered = to
 	close(c.advanced)
 	c.advanced = make(chan struct{})
+}
+
+// acker acknowledges from a goroutine of its own, until it is closed, so that a guest
+// which has stopped reading cannot block the caller.
+type acker chan func()
+
+func newAcker() acker {
+	acks := make(acker, 1)
+	go func() {
+		for ack := range acks {
+			ack()
+		}
+	}()
+	return acks
+}
+
+func (a acker) send(stream io.Writer, number uint64) {
+	select {
+	case <-a: // a later acknowledgement covers it
+	default:
+	}
+	a <- func() { _ = wire.WriteFrame(stream, wire.FrameAck, wire.NewBatch(number)) }
 }

@@ -42,14 +42,8 @@ func (c *Client) Follow(ctx context.Context, job Job) (exit int, err error) {
 		request.Start = command.request()
 		request.Start.ID, request.Start.MaxOutput = job.ID, math.MaxInt64
 	}
-	// Acknowledging from another goroutine keeps a guest that has stopped reading from blocking this one.
-	acks := make(chan func(), 1)
+	acks := newAcker()
 	defer close(acks)
-	go func() {
-		for ack := range acks {
-			ack()
-		}
-	}()
 	taken, acked, started := job.After, job.After, false
 	reply, err := c.call(ctx, wire.Request{Job: request}, nil, func(stream io.Writer, t wire.FrameType, payload []byte) error {
 		if t == wire.FrameStarted && len(payload) == 8 && !started {
@@ -66,12 +60,7 @@ func (c *Client) Follow(ctx context.Context, job Job) (exit int, err error) {
 			return nil
 		}
 		acked = taken
-		count := wire.NewBatch(taken)
-		select {
-		case <-acks: // a later acknowledgement covers it
-		default:
-		}
-		acks <- func() { _ = wire.WriteFrame(stream, wire.FrameAck, count) }
+		acks.send(stream, taken)
 		return nil
 	})
 	if err == nil && !started {

@@ -201,13 +201,14 @@ func (c *call) finish(rt route, failure *Error, took time.Duration) {
 
 func (c *call) readBody() ([]byte, error) {
 	body, err := io.ReadAll(c.r.Body)
-	if over, ok := errors.AsType[*http.MaxBytesError](err); ok {
+	switch over, ok := errors.AsType[*http.MaxBytesError](err); {
+	case ok:
 		return nil, tooLarge(over.Limit)
-	} else if is[*Error](err) {
+	case is[*Error](err):
 		return nil, err
-	} else if err != nil && c.life.Err() != nil {
+	case err != nil && c.life.Err() != nil:
 		return nil, errStopping
-	} else if err != nil {
+	case err != nil:
 		return nil, errorf(CodeBadRequest, "read the body: %v (send all of it within %v)", err, uploadLimit)
 	}
 	_ = c.w.control.SetReadDeadline(time.Time{})

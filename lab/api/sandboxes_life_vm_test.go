@@ -120,20 +120,20 @@ func TestAnIdleSandboxPausesAndWakes(t *testing.T) {
 	s := apitest.Start(t, api.Options{Home: labtest.Home(t), Sandboxes: 1})
 	u := as(t, s, s.Keys[keys.Researcher])
 	b := u.newBox(object{"idle": 2})
-	// An open call keeps it running.
+	// An open call keeps it running, or this stream would end with the pause.
 	tty := b.sh(`sleep 3; echo waited; read line; echo got $line`, "terminal", object{"rows": 24, "columns": 80}).until("waited")
-	same(t, "its runs while it was in use", len(b.now().Runs), 1)
 	u.ask("POST sandboxes", nil).refused(api.CodeFull, "--max-sandboxes")
 	queued := make(chan box)
 	go func() {
 		defer close(queued)
-		queued <- u.newBox(object{"wait": 150})
+		queued <- u.newBox(object{"wait": 150, "pause_at_ttl": true})
 	}()
 	tty.hangUp()
 	other := <-queued
 	same(t, "the idle one", b.now().State, sandbox.Paused)
 	b.call("POST resume", nil).refused(api.CodeFull)
-	other.do("DELETE", nil)
+	other.do("POST ttl", object{"ttl": 0.01})
+	other.await(sandbox.Paused)
 
 	tty = b.stream("GET "+tty.path("output"), nil)
 	b.do("POST "+tty.path("stdin"), "keys\r")

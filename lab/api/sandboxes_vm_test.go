@@ -82,7 +82,7 @@ func (b box) stream(line string, body any) *lines {
 	if body != nil {
 		text, _ = json.Marshal(body)
 	}
-	response := b.open(b.line(line), bytes.NewReader(text))
+	response := b.open(b.line(line), bytes.NewReader(text)) //nolint:bodyclose // hangUp does
 	l := &lines{T: b.T, reader: bufio.NewReader(response.Body), hangUp: func() { response.Body.Close() }}
 	b.Cleanup(l.hangUp)
 	if response.StatusCode != http.StatusOK {
@@ -276,7 +276,7 @@ func TestASandboxTakesCalls(t *testing.T) {
 
 		socket, _, err := websocket.Dial(t.Context(), s.URL+api.Prefix+"/sandboxes/"+b.ID+"/ports/8000/", &websocket.DialOptions{Subprotocols: []string{"chat", api.KeyProtocol + b.key}}) //nolint:bodyclose // the socket has it
 		check(t, err)
-		defer socket.CloseNow()
+		defer func() { _ = socket.CloseNow() }()
 		check(t, socket.Write(t.Context(), websocket.MessageText, []byte("hello")))
 		_, text, err := socket.Read(t.Context())
 		check(t, err)

@@ -3,10 +3,10 @@
 package sandbox
 
 import (
-	"bytes"
 	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"io"
 	"path"
 	"regexp"
@@ -15,7 +15,6 @@ import (
 	"time"
 
 	"amberlab/envd/client"
-	"amberlab/envd/wire"
 	"amberlab/lab/run"
 )
 
@@ -29,6 +28,7 @@ const (
 	firstJob  = 1 << 30
 	maxSignal = 64
 	sigkill   = 9
+	killGrace = 45 * time.Second
 )
 
 // job is all of a process that outlasts a pause.
@@ -133,7 +133,6 @@ func (s *Sandbox) Start(ctx context.Context, c Command) (*Process, *Output, erro
 			}
 			s.record.Started++
 			p.ID, s.processes, out, env = s.record.Started, append(s.processes, p), p.attach(false), s.record.Env
-			forget, s.record.Followed = s.record.Followed, nil
 		})
 		if err != nil {
 			return err
@@ -143,7 +142,10 @@ func (s *Sandbox) Start(ctx context.Context, c Command) (*Process, *Output, erro
 			p.forget()
 			return err
 		}
-		s.change(func() { p.step, p.Step = step, step.Command.Step })
+		s.change(func() {
+			p.step, p.Step = step, step.Command.Step
+			forget, s.record.Followed = s.record.Followed, nil
+		})
 		command := step.Command
 		if c.Terminal != nil {
 			command.Env = append(command.Env, "TERM=xterm-256color")
@@ -250,8 +252,15 @@ func (p *Process) timeOut(ctx context.Context, step *run.Step, left time.Duratio
 	case <-time.After(left):
 		p.s.change(func() { p.TimedOut = true })
 		// The process may end before its descendants have, and the guest goes on killing those.
-		_ = step.Check(ctx, step.Envd.Kill(ctx, p.number())) // the follower sees what came of it
+		_ = p.kill(ctx, step) // the follower sees what came of it
 	}
+}
+
+// kill takes a guest that does not obey for a silent one, as in any run.
+func (p *Process) kill(ctx context.Context, step *run.Step) error {
+	patience, cancel := context.WithTimeoutCause(ctx, killGrace, fmt.Errorf("no answer in %s", killGrace))
+	defer cancel()
+	return step.Check(ctx, step.Envd.Kill(patience, p.number()))
 }
 
 func (p *Process) end(exit Exit) {
@@ -296,90 +305,4 @@ func (p *Process) Info() ProcessInfo {
 	p.s.mu.Lock()
 	defer p.s.mu.Unlock()
 	return p.ProcessInfo
-}
-
-// use makes a call to a process that has not ended.
-func (p *Process) use(ctx context.Context, f func(context.Context, *run.Step) error) error {
-	return p.s.use(ctx, func(ctx context.Context, _ *stint) error {
-		var step *run.Step
-		if p.s.change(func() { step = p.step }); step == nil {
-			return errorf(ErrConflict, "process %d has ended (start another)", p.ID)
-		}
-		err := f(ctx, step)
-		if is[*client.GuestError](err) {
-			return errorf(ErrConflict, "process %d: %v (it may have ended, or have been started without open_stdin)", p.ID, err)
-		}
-		return err
-	})
-}
-
-// Signal sends it one. 9 also kills all that descend from it.
-func (p *Process) Signal(ctx context.Context, signal int) error {
-	if signal < 1 || signal > maxSignal {
-		return errorf(ErrInvalid, "%d is no signal (give a number from 1 to %d)", signal, maxSignal)
-	}
-	return p.use(ctx, func(ctx context.Context, step *run.Step) error {
-		if signal == sigkill {
-			return step.Check(ctx, step.Envd.Kill(ctx, p.number()))
-		}
-		return step.Check(ctx, step.Envd.Signal(ctx, p.number(), signal))
-	})
-}
-
-// Write returns once all of r has gone to its input, or been typed on its terminal.
-func (p *Process) Write(ctx context.Context, r io.Reader) error {
-	return p.feed(ctx, func(ctx context.Context, step *run.Step) error { return p.send(ctx, step, r, false) })
-}
-
-// CloseStdin ends its input, which for a terminal hangs up.
-func (p *Process) CloseStdin(ctx context.Context) error {
-	return p.feed(ctx, func(ctx context.Context, step *run.Step) error { return p.send(ctx, step, bytes.NewReader(nil), true) })
-}
-
-// Resize sets the size of its terminal.
-func (p *Process) Resize(ctx context.Context, size Size) error {
-	if p.Command.Terminal == nil {
-		return errorf(ErrConflict, "process %d has no terminal (start it with one)", p.ID)
-	}
-	return p.feed(ctx, func(ctx context.Context, step *run.Step) error { return p.resize(ctx, step, size) })
-}
-
-func (p *Process) feed(ctx context.Context, f func(context.Context, *run.Step) error) error {
-	return p.use(ctx, func(ctx context.Context, step *run.Step) error {
-		select {
-		case p.feeding <- struct{}{}:
-			defer func() { <-p.feeding }()
-			return f(ctx, step)
-		case <-ctx.Done():
-			return context.Cause(ctx)
-		}
-	})
-}
-
-// feedFirst gives a process what it was started with. It may end without reading that.
-func (p *Process) feedFirst(ctx context.Context, step *run.Step, stdin []byte) {
-	defer func() { <-p.feeding }()
-	c := &p.Command
-	if c.Terminal != nil && p.resize(ctx, step, *c.Terminal) != nil || len(stdin) == 0 {
-		return
-	}
-	_ = p.send(ctx, step, bytes.NewReader(stdin), !c.OpenStdin && c.Terminal == nil)
-}
-
-func (p *Process) resize(ctx context.Context, step *run.Step, size Size) error {
-	var frame bytes.Buffer
-	_ = wire.WriteFrame(&frame, wire.TerminalSize, wire.Size(size.Rows, size.Columns))
-	return step.Check(ctx, step.Envd.Feed(ctx, p.number(), &frame, false))
-}
-
-func (p *Process) send(ctx context.Context, step *run.Step, r io.Reader, end bool) error {
-	ctx, cancel := context.WithCancelCause(ctx)
-	defer cancel(nil)
-	in := &input{from: r, step: step, keys: p.Command.Terminal != nil, fail: cancel}
-	defer in.close()
-	err := step.Check(ctx, step.Envd.Feed(ctx, p.number(), in, end))
-	if err != nil {
-		return cmp.Or(context.Cause(ctx), err)
-	}
-	return nil
 }

@@ -187,11 +187,11 @@ type Chunk struct {
 	Data   []byte
 }
 
-// FileInfo describes a file, and Change is something that happened under a watched folder.
-type (
-	FileInfo = wire.FileInfo
-	Change   = wire.Notice
-)
+// FileInfo describes a file. It does not follow a last link.
+type FileInfo = wire.FileInfo
+
+// Change is something that happened under a watched folder.
+type Change = wire.Notice
 
 // Message is a part of the client's conversation with its model, for the run's timeline.
 type Message struct {
