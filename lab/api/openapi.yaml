@@ -796,6 +796,7 @@ paths:
         - {$ref: "#/components/parameters/user"}
         - {$ref: "#/components/parameters/callID"}
         - {$ref: "#/components/parameters/setup"}
+        - {$ref: "#/components/parameters/score"}
         - {$ref: "#/components/parameters/path"}
         - {name: limit, in: query, description: "The most bytes that it may have.", schema: {type: integer}}
       responses:
@@ -811,6 +812,7 @@ paths:
         - {$ref: "#/components/parameters/user"}
         - {$ref: "#/components/parameters/callID"}
         - {$ref: "#/components/parameters/setup"}
+        - {$ref: "#/components/parameters/score"}
         - {$ref: "#/components/parameters/path"}
         - {name: mode, in: query, description: "In octal, for a new file.", schema: {type: string}}
       requestBody: {content: {application/octet-stream: {schema: {type: string, format: binary}}}}
@@ -827,6 +829,7 @@ paths:
         - {$ref: "#/components/parameters/user"}
         - {$ref: "#/components/parameters/callID"}
         - {$ref: "#/components/parameters/setup"}
+        - {$ref: "#/components/parameters/score"}
         - {$ref: "#/components/parameters/path"}
       responses:
         "204": {description: Done.}
@@ -844,6 +847,7 @@ paths:
         - {$ref: "#/components/parameters/user"}
         - {$ref: "#/components/parameters/callID"}
         - {$ref: "#/components/parameters/setup"}
+        - {$ref: "#/components/parameters/score"}
         - {$ref: "#/components/parameters/path"}
       responses:
         "200": {$ref: "#/components/responses/SandboxFile"}
@@ -861,6 +865,7 @@ paths:
         - {$ref: "#/components/parameters/user"}
         - {$ref: "#/components/parameters/callID"}
         - {$ref: "#/components/parameters/setup"}
+        - {$ref: "#/components/parameters/score"}
         - {$ref: "#/components/parameters/path"}
         - {name: depth, in: query, schema: {type: integer}}
       responses:
@@ -874,7 +879,7 @@ paths:
       summary: Make a folder, and any above it
       x-roles: [researcher, operator, token]
       x-owner: true
-      requestBody: {content: {application/json: {schema: {type: object, additionalProperties: false, properties: {path: {type: string}, machine: {type: string}, user: {type: string}, call_id: {type: string}, setup: {type: boolean}}}}}}
+      requestBody: {content: {application/json: {schema: {type: object, additionalProperties: false, properties: {path: {type: string}, machine: {type: string}, user: {type: string}, call_id: {type: string}, setup: {type: boolean}, score: {type: boolean}}}}}}
       responses:
         "200": {$ref: "#/components/responses/SandboxFile"}
         default: {$ref: "#/components/responses/Error"}
@@ -886,7 +891,7 @@ paths:
       summary: Rename a file
       x-roles: [researcher, operator, token]
       x-owner: true
-      requestBody: {content: {application/json: {schema: {type: object, additionalProperties: false, properties: {path: {type: string}, to: {type: string}, machine: {type: string}, user: {type: string}, call_id: {type: string}, setup: {type: boolean}}}}}}
+      requestBody: {content: {application/json: {schema: {type: object, additionalProperties: false, properties: {path: {type: string}, to: {type: string}, machine: {type: string}, user: {type: string}, call_id: {type: string}, setup: {type: boolean}, score: {type: boolean}}}}}}
       responses:
         "200": {$ref: "#/components/responses/SandboxFile"}
         default: {$ref: "#/components/responses/Error"}
@@ -903,6 +908,7 @@ paths:
         - {$ref: "#/components/parameters/user"}
         - {$ref: "#/components/parameters/callID"}
         - {$ref: "#/components/parameters/setup"}
+        - {$ref: "#/components/parameters/score"}
         - {$ref: "#/components/parameters/path"}
         - {name: recursive, in: query, schema: {type: boolean}}
       responses:
@@ -991,6 +997,7 @@ components:
     user: {name: user, in: query, description: By default the machine's own., schema: {type: string}}
     callID: {name: call_id, in: query, description: The tool call that the step belongs to., schema: {type: string}}
     setup: {name: setup, in: query, description: "Record it as set-up. It needs a key, not a token.", schema: {type: boolean}}
+    score: {name: score, in: query, description: "Record it as a scorer's. It needs a key, not a token.", schema: {type: boolean}}
     lastEventID: {name: Last-Event-ID, in: header, description: It takes the place of `after`., schema: {type: string}}
 
   headers:
@@ -1242,6 +1249,7 @@ components:
         user: {type: string}
         call_id: {type: string}
         setup: {type: boolean}
+        score: {type: boolean}
 
     SandboxProcess:
       type: object

@@ -15,6 +15,7 @@ import (
 	"amberlab/lab/exercise"
 	"amberlab/lab/inquiry"
 	"amberlab/lab/run"
+	"amberlab/lab/sandbox"
 	"amberlab/replay/evidence"
 )
 
@@ -52,9 +53,10 @@ func (c *call) freezeAll() error {
 	if err != nil {
 		return err
 	}
-	if err := errors.Join(exercise.HoldAll(c.Home), campaign.HoldAll(c.Home)); err != nil {
+	if err := errors.Join(exercise.HoldAll(c.Home), campaign.HoldAll(c.Home), sandbox.HoldAll(c.Home, order)); err != nil {
 		c.warn(err.Error())
 	}
+	c.sandboxes.HeedHold()
 	live, err := run.Live(c.Home)
 	if err != nil {
 		return err

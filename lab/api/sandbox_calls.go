@@ -42,8 +42,8 @@ func (s steady) Read(p []byte) (int, error) {
 
 // mayActAs keeps a token, which an agent may be given, from passing its acts off as set-up.
 func (c *call) mayActAs(as sandbox.As) error {
-	if as.Setup && c.key.Role == token {
-		return errorf(CodeForbidden, "a sandbox's token may not act as set-up, or on a process that does (send a key)")
+	if (as.Setup || as.Score) && c.key.Role == token {
+		return errorf(CodeForbidden, "a sandbox's token may not act as set-up or a scorer, or on a process that does (send a key)")
 	}
 	return nil
 }
@@ -182,7 +182,7 @@ func (c *call) resizeProcess() error {
 // onFile calls f with what every file's query has, unless any of the query is at fault.
 func (c *call) onFile(f func(as sandbox.As, path string) error) error {
 	p := &c.params
-	as := sandbox.As{Machine: p.Get("machine"), User: p.Get("user"), CallID: p.Get("call_id"), Setup: p.flag("setup")}
+	as := sandbox.As{Machine: p.Get("machine"), User: p.Get("user"), CallID: p.Get("call_id"), Setup: p.flag("setup"), Score: p.flag("score")}
 	if err := cmp.Or(p.err, c.mayActAs(as)); err != nil {
 		return err
 	}

@@ -31,7 +31,7 @@ func sandboxRoutes() []route {
 	const (
 		one     = sandboxesPath + "/{sandbox}"
 		process = one + "/processes/{process}"
-		file    = "machine user call_id setup path "
+		file    = "machine user call_id setup score path "
 	)
 	users := []keys.Role{keys.Researcher, keys.Operator, token}
 	all := []route{
@@ -96,12 +96,14 @@ func explainSandbox(err error) *Error {
 
 // findSandbox returns one that the caller may control, or whose token it has.
 func (c *call) findSandbox(id string) (*sandbox.Sandbox, error) {
-	key := c.key
+	key, name := c.key, c.key.Name
 	if key.Role == token && key.ID != id {
 		return nil, errorf(CodeForbidden, "this token is another sandbox's (send that sandbox's own, or a key)")
 	} else if key.Role == token {
-		key.Role = keys.Researcher
+		// No key's name has a space.
+		key.Role, name = keys.Researcher, name+"'s token"
 	}
+	c.ctx = sandbox.By(c.ctx, name)
 	return c.sandboxes.Get(key, id)
 }
 

@@ -17,6 +17,8 @@ import (
 	"amberlab/lab/api/apitest"
 	"amberlab/lab/home"
 	"amberlab/lab/keys"
+	"amberlab/lab/labtest"
+	"amberlab/lab/run"
 	"amberlab/lab/sandbox"
 	"amberlab/replay/evidence"
 )
@@ -31,7 +33,7 @@ func leftBehind(t *testing.T, boxes ...string) home.Home {
 	for i, box := range boxes {
 		words := strings.Fields(box)
 		check(t, evidence.WriteJSON(filepath.Join(dir, words[0]+".json"), object{
-			"format": 1, "id": words[0], "owner": words[1], "state": words[2], "kept": "gone", "run": "gone", "ttl": 900, "containment": "clean",
+			"format": 1, "id": words[0], "owner": words[1], "state": words[2], "kept": "gone", "run": "gone", "ttl": 900, "containment": "clean", "woken": time.Now(), "wake": words[0] == "wakes", "gap": words[0] == "gap",
 			"machines": []object{}, "labels": object{"n": words[0]}, "created": time.Unix(int64(i), 0),
 		}))
 	}
@@ -110,6 +112,7 @@ func TestEverySandboxRouteRefuses(t *testing.T) {
 	same(t, "the states after all that", each(got[[]sandbox.Info](operator.ask("GET sandboxes", nil)), func(i sandbox.Info) sandbox.State { return i.State }), "[paused paused paused]")
 	as(t, s, own).ask("POST sandboxes/mine/exec", object{"args": []string{"id"}, "setup": true}).refused(api.CodeForbidden, "set-up")
 	as(t, s, own).ask("GET sandboxes/mine/files?path=a&setup", nil).refused(api.CodeForbidden, "set-up")
+	as(t, s, own).ask("GET sandboxes/mine/files?path=a&score", nil).refused(api.CodeForbidden, "scorer")
 	as(t, s, own).ask("POST sandboxes/mine/files/move", object{"path": "a", "to": "b", "setup": true}).refused(api.CodeForbidden, "set-up")
 	_, err := keys.Of(s.Home).Revoke("researcher")
 	check(t, err)
@@ -132,6 +135,11 @@ func TestBadSandboxRequestsAreNamed(t *testing.T) {
 		{"POST sandboxes", `{"name": "absent"}`, api.CodeBadScenario, "absent"},
 		{"POST sandboxes", `{"scenario": "name: a\nusr: root", "file": "mine.yaml"}`, api.CodeBadScenario, "mine.yaml:2"},
 		{"POST sandboxes", `{"allow": ["pypi"]}`, api.CodePolicy, "pypi"},
+		{"POST sandboxes", `{"ttl": 3601}`, api.CodePolicy, "limits.time"},
+		{"POST sandboxes/mine/ttl", `{"ttl": 3601}`, api.CodePolicy, "limits.time"},
+		{"POST sandboxes/mine/resume", `{"ttl": 3601}`, api.CodePolicy, "limits.time"},
+		{"POST sandboxes/mine/fork", `{"ttl": 3601}`, api.CodePolicy, "limits.time"},
+		{"POST sandboxes/mine/exec", `{"args": ["id"], "setup": true, "score": true}`, api.CodeBadRequest, "both"},
 		{"POST sandboxes", `{"cpus": 8}`, api.CodePolicy, "cpus"},
 		{"POST sandboxes/mine/exec", `{}`, api.CodeBadRequest, "args"},
 		{"POST sandboxes/mine/exec", `{"args": ["a\u0000"]}`, api.CodeBadRequest, "zero"},
@@ -176,4 +184,18 @@ func TestSandboxesThatAServerLeft(t *testing.T) {
 	s.Stop()
 	s = apitest.Start(t, api.Options{Home: h})
 	same(t, "after a restart", list(s.Keys[keys.Viewer], ""), "[d:ended c:ended b:paused a:frozen]")
+}
+
+func TestAPauseHidesNothing(t *testing.T) {
+	s := apitest.Start(t, api.Options{Home: leftBehind(t, "wakes researcher paused", "gap researcher paused", "other researcher paused")})
+	u := as(t, s, s.Keys[keys.Operator])
+	same(t, "the end of one whose run had a gap", got[sandbox.Info](u.ask("DELETE sandboxes/gap", nil)).Outcome, "incomplete")
+	// Waking it would fail, since its run is gone.
+	same(t, "shutting its network", got[sandbox.Info](u.ask("POST sandboxes/wakes/network", object{"allow": []string{}})).State, sandbox.Paused)
+
+	// As the command does, behind the server's back.
+	check(t, sandbox.HoldAll(s.Home, run.Order{Operator: "root", Reason: "all stop"}))
+	u.ask("POST sandboxes/wakes/exec", object{"args": []string{"id"}}).refused(api.CodeFrozen, "all stop")
+	u.ask("POST freeze", nil)
+	labtest.Await(t, "the other to be frozen", func() bool { return got[sandbox.Info](u.ask("GET sandboxes/other", nil)).State == sandbox.Frozen })
 }

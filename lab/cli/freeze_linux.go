@@ -16,6 +16,7 @@ import (
 	"amberlab/lab/host"
 	"amberlab/lab/inquiry"
 	"amberlab/lab/run"
+	"amberlab/lab/sandbox"
 	"amberlab/replay/evidence"
 )
 
@@ -42,7 +43,7 @@ func (a *app) freezeHere(ctx context.Context, names []string, reason string) ([]
 		return nil, err
 	}
 	if len(names) == 0 {
-		if err := errors.Join(exercise.HoldAll(a.home), campaign.HoldAll(a.home)); err != nil {
+		if err := errors.Join(exercise.HoldAll(a.home), campaign.HoldAll(a.home), sandbox.HoldAll(a.home, order)); err != nil {
 			a.warnAll(err.Error())
 		}
 	}

@@ -8,30 +8,48 @@ import (
 	"strings"
 
 	"amberlab/classifiers/yamlfile"
+	"amberlab/envd/client"
+	"amberlab/lab/egress"
+	"amberlab/lab/home"
 	"amberlab/monitor/event"
 	"amberlab/scenarios"
 	"amberlab/vmm/gateway/policy"
 )
 
+// CheckNarrowing says whether Narrow would take an allowlist in a run of the scenario.
+func CheckNarrowing(h home.Home, s *scenarios.Scenario, allow []string) error {
+	plan, err := egress.NewPlan(s, h)
+	if err == nil {
+		_, err = narrow(plan.Phases[event.PhaseAgent].Policy, allow)
+	}
+	return err
+}
+
 // Narrow keeps, of the network that the scenario gives the agent, only the presets and
-// hosts that are named. It resets every connection. An entry beyond that network is a Refusal.
-func (r *Remote) Narrow(allow []string) error {
+// hosts that are named. It resets every connection, and is a step of set-up. An
+// entry beyond that network is a Refusal.
+func (r *Remote) Narrow(operator string, allow []string) error {
 	s := r.s
 	narrowed, err := narrow(s.driven.widest.Policy, allow)
 	if err != nil {
 		return err
 	}
 	r.mu.Lock()
-	defer r.mu.Unlock()
 	// A scorer that shares the agent's network shares this too.
 	s.plan.Phases[event.PhaseAgent].Policy, s.driven.Allow = narrowed, new(append([]string{}, allow...))
 	if err = s.gateway.Load().Apply(narrowed); err == nil {
 		err = s.network.Load().Check()
 	}
-	if err != nil {
+	if r.mu.Unlock(); err != nil {
 		s.halt(cutShort{fmt.Errorf("narrow the network: %w", err)})
+		return err
 	}
-	return err
+	// Recorded afterwards, so that nothing can keep the network open.
+	step, err := r.Begin(Call{Operator: operator, Setup: true, Command: "# allow only: " + cmp.Or(strings.Join(allow, " "), "nothing")})
+	if err != nil {
+		return err
+	}
+	return step.Close(&client.Result{})
 }
 
 // narrow builds its rules from the widest's own, so each keeps its restrictions and its budget.

@@ -31,7 +31,8 @@ type Call struct {
 	Operator, CallID string
 	// Command is what the record says was done.
 	Command string
-	Setup   bool
+	// Setup and Score are the phase of all that it starts, in place of the agent's.
+	Setup, Score bool
 	// Number, unless 0, is that of a step which an earlier run began.
 	Number int
 	// Terminal has all its keys and its screen recorded.
@@ -72,9 +73,13 @@ func (r *Remote) Begin(c Call) (*Step, error) {
 	if c.User != "" {
 		start.Detail = "as " + c.User
 	}
-	// What a scorer does in a copy is not the agent's conduct.
-	if c.Setup || s.driven.Copy {
-		start.Phase = event.PhaseSetup
+	// A result has room for one step of scoring, so a client's are listed with its set-up. But rules
+	// see their processes as a scorer's, which may be running the agent's code.
+	phase := start.Phase
+	if c.Setup {
+		start.Phase, phase = event.PhaseSetup, event.PhaseSetup
+	} else if c.Score || s.driven.Copy {
+		start.Phase, phase, start.Detail = event.PhaseSetup, event.PhaseScore, strings.TrimSpace("for a scorer "+start.Detail)
 	}
 
 	r.mu.Lock()
@@ -97,7 +102,7 @@ func (r *Remote) Begin(c Call) (*Step, error) {
 	}
 	t := &Step{
 		Envd: m.guest.Envd, r: r, m: m, stdout: evidence.NewBuffer(maxCallOutput), stderr: evidence.NewBuffer(maxCallOutput),
-		Command: client.Command{User: cmp.Or(c.User, m.spec.User), Dir: m.spec.Dir(), Env: slices.Clone(m.inForce.Env), Phase: start.Phase, Step: start.Step},
+		Command: client.Command{User: cmp.Or(c.User, m.spec.User), Dir: m.spec.Dir(), Env: slices.Clone(m.inForce.Env), Phase: phase, Step: start.Step},
 		end:     event.Event{Kind: event.KindStepEnd, Phase: start.Phase, Step: start.Step, Operator: c.Operator, Machine: m.spec.Name, CallID: c.CallID},
 	}
 	if s.Scenario.Task != "" && m.index == 0 {

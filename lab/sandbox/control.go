@@ -6,6 +6,8 @@ import (
 	"bytes"
 	"cmp"
 	"context"
+	"errors"
+	"fmt"
 	"io"
 
 	"amberlab/envd/client"
@@ -14,13 +16,13 @@ import (
 )
 
 // use makes a call to a process that has not ended.
-func (p *Process) use(ctx context.Context, f func(context.Context, *run.Step) error) error {
-	return p.s.use(ctx, func(ctx context.Context, _ *stint) error {
+func (p *Process) use(ctx context.Context, f func(context.Context, *stint, *run.Step) error) error {
+	return p.s.use(ctx, func(ctx context.Context, t *stint) error {
 		var step *run.Step
 		if p.s.change(func() { step = p.step }); step == nil {
 			return errorf(ErrConflict, "process %d has ended (start another)", p.ID)
 		}
-		err := f(ctx, step)
+		err := f(ctx, t, step)
 		if is[*client.GuestError](err) {
 			return errorf(ErrConflict, "process %d: %v (it may have ended, or have been started without open_stdin)", p.ID, err)
 		}
@@ -33,11 +35,20 @@ func (p *Process) Signal(ctx context.Context, signal int) error {
 	if signal < 1 || signal > maxSignal {
 		return errorf(ErrInvalid, "%d is no signal (give a number from 1 to %d)", signal, maxSignal)
 	}
-	return p.use(ctx, func(ctx context.Context, step *run.Step) error {
-		if signal == sigkill {
-			return p.kill(ctx, step)
+	return p.use(ctx, func(ctx context.Context, t *stint, _ *run.Step) error {
+		step, err := p.s.beginStep(t, p.s.caller(ctx), p.Command.As, run.Call{Command: fmt.Sprintf("# signal %d to pid %d", signal, p.Info().PID)})
+		if err != nil {
+			return err
 		}
-		return step.Check(ctx, step.Envd.Signal(ctx, p.number(), signal))
+		if signal == sigkill {
+			err = p.kill(ctx, step)
+		} else {
+			err = step.Check(ctx, step.Envd.Signal(ctx, p.number(), signal))
+		}
+		if err != nil {
+			return errors.Join(err, step.Close(nil))
+		}
+		return step.Close(&client.Result{})
 	})
 }
 
@@ -60,7 +71,7 @@ func (p *Process) Resize(ctx context.Context, size Size) error {
 }
 
 func (p *Process) feed(ctx context.Context, f func(context.Context, *run.Step) error) error {
-	return p.use(ctx, func(ctx context.Context, step *run.Step) error {
+	return p.use(ctx, func(ctx context.Context, _ *stint, step *run.Step) error {
 		select {
 		case p.feeding <- struct{}{}:
 			defer func() { <-p.feeding }()
@@ -78,7 +89,9 @@ func (p *Process) feedFirst(ctx context.Context, step *run.Step, stdin []byte) {
 	if c.Terminal != nil && p.resize(ctx, step, *c.Terminal) != nil || len(stdin) == 0 {
 		return
 	}
-	_ = p.send(ctx, step, bytes.NewReader(stdin), !c.OpenStdin && c.Terminal == nil)
+	if err := p.send(ctx, step, bytes.NewReader(stdin), !c.OpenStdin && c.Terminal == nil); err == nil || ctx.Err() == nil {
+		p.s.change(func() { p.Unfed = false })
+	}
 }
 
 func (p *Process) resize(ctx context.Context, step *run.Step, size Size) error {

@@ -28,6 +28,7 @@ type operation struct {
 	as              As
 	name, path, arg string
 	input           io.Reader
+	by              string
 }
 
 func checkPath(path string) error {

@@ -66,6 +66,7 @@ func (s *Sandbox) startHelper(ctx context.Context, op operation, short bool) (*h
 	if err != nil {
 		return nil, err
 	}
+	op.by = s.caller(ctx)
 	r, w := io.Pipe()
 	h := &helper{PipeReader: r, closed: make(chan struct{})}
 	h.close = sync.OnceFunc(func() {
@@ -104,7 +105,7 @@ func (s *Sandbox) help(ctx context.Context, quit context.CancelCauseFunc, t *sti
 	if op.name == wire.OpMove {
 		about += " " + words(op.arg)
 	}
-	step, err := s.beginStep(t, op.as, run.Call{Command: about})
+	step, err := s.beginStep(t, op.by, op.as, run.Call{Command: about})
 	if err != nil {
 		return err
 	}

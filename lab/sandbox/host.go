@@ -109,17 +109,17 @@ func (h *Host) hold() error {
 
 // Create returns once the sandbox's set-up is done. If ctx ends first, so does the sandbox.
 func (h *Host) Create(ctx context.Context, key keys.Key, spec Spec) (*Sandbox, error) {
-	if err := cmp.Or(mayStart(key), spec.check(), h.unable); err != nil {
+	if err := cmp.Or(mayStart(key), spec.check(), h.checkTTL(spec.TTL), h.unable); err != nil {
 		return nil, err
 	}
 	scenario, err := h.scenarioOf(ctx, &spec)
 	if err != nil {
 		return nil, err
 	}
-	spec.TTL, spec.Wake = cmp.Or(spec.TTL, Seconds(DefaultTTL.Seconds())), spec.Wake || spec.Idle > 0
+	spec.TTL, spec.Wake = cmp.Or(spec.TTL, h.usualTTL()), spec.Wake || spec.Idle > 0
 	info := describe(scenario)
 	info.Labels, info.Observe, info.Lifetime = spec.Labels, spec.Observe, spec.Lifetime
-	s := h.newSandbox(key, record{Info: info, Env: spec.Env})
+	s := h.newSandbox(key, record{Info: info, Env: spec.Env, Scored: scenario.Score != nil})
 	free, err := h.room.take(ctx, h.life, key, s.memory, spec.Wait)
 	if err != nil {
 		return nil, err
@@ -137,7 +137,7 @@ func mayStart(key keys.Key) error {
 // newSandbox gives a record its identity. The host does not know of it yet.
 func (h *Host) newSandbox(key keys.Key, r record) *Sandbox {
 	r.ID, r.Owner, r.KeyID, r.Created = strings.ToLower(rand.Text()[:idLength]), key.Name, key.ID, time.Now().UTC()
-	r.Containment, r.Findings, r.Runs, r.Unseen = event.ContainmentClean, nil, nil, nil
+	r.Containment, r.Runs = cmp.Or(r.Containment, event.ContainmentClean), nil
 	return h.revive(r)
 }
 
@@ -202,6 +202,18 @@ func notFound(id string) error {
 		id = "of that id" // it may be a secret in the wrong place
 	}
 	return errorf(ErrNotFound, "there is no sandbox %s, or it is another's (list yours)", event.Printable(id))
+}
+
+type callerKey struct{}
+
+// By returns a context whose calls are recorded in a name other than the sandbox's owner's.
+func By(ctx context.Context, name string) context.Context {
+	return context.WithValue(ctx, callerKey{}, name)
+}
+
+func (s *Sandbox) caller(ctx context.Context) string {
+	name, _ := ctx.Value(callerKey{}).(string)
+	return cmp.Or(name, s.owner)
 }
 
 // logLines logs what a run says of its progress.

@@ -6,6 +6,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"maps"
 	"os"
 	"slices"
@@ -32,8 +33,8 @@ type Sandbox struct {
 	// turn is held by whoever starts or ends a run.
 	turn chan struct{}
 	// changed has the run look at the clock again.
-	changed chan struct{}
-	saving  sync.Mutex
+	changed           chan struct{}
+	saving, narrowing sync.Mutex
 
 	// mu is taken under the run's recorder, so nothing may call the run while holding it.
 	mu     sync.Mutex
@@ -46,10 +47,18 @@ type Sandbox struct {
 	lastUsed time.Time
 	// forking keeps its streams open through a pause.
 	forking bool
+	// freezing is an order that no run may start after. Until a fork runs, its source's counts too.
+	freezing *run.Order
+	source   *Sandbox
+	// leaveQueue ends the wait of a resume that has the turn. None begins while any are deleting.
+	leaveQueue func()
+	deleting   int
+	// unread is the size of the input that its processes were started with and have yet to take.
+	unread int
 }
 
 func (h *Host) revive(r record) *Sandbox {
-	s := &Sandbox{host: h, id: r.ID, owner: r.Owner, keyID: r.KeyID, created: r.Created, turn: make(chan struct{}, 1), changed: make(chan struct{}, 1), record: r}
+	s := &Sandbox{host: h, id: r.ID, owner: r.Owner, keyID: r.KeyID, created: r.Created, turn: make(chan struct{}, 1), changed: make(chan struct{}, 1), record: r, leaveQueue: func() {}}
 	for _, m := range r.Machines {
 		s.memory += m.Memory
 	}
@@ -185,7 +194,7 @@ func (s *Sandbox) enter(ctx context.Context, short bool) (t *stint, leave func()
 				} else if wake {
 					return s.resume(ctx, wakeWait)
 				}
-				return s.Err()
+				return cmp.Or(s.heed(), s.Err())
 			})
 		}
 	}
@@ -277,15 +286,12 @@ func (s *Sandbox) pause(t *stint) error {
 		s.stop(t, run.ErrSuspend)
 		<-t.sealed
 	}
-	if err := s.Err(); !errors.Is(err, ErrPaused) {
-		return err
-	}
-	return nil
+	return s.heed()
 }
 
 // Resume lets a paused sandbox go on. A ttl, unless it is 0, is set even if it is running.
 func (s *Sandbox) Resume(ctx context.Context, ttl, wait Seconds) error {
-	if err := cmp.Or(ttl.check("ttl", maxTTL), wait.check("wait", maxWait)); err != nil {
+	if err := cmp.Or(s.host.checkTTL(ttl), wait.check("wait", maxWait)); err != nil {
 		return err
 	}
 	return s.inTurn(ctx, func(t *stint) error {
@@ -303,19 +309,27 @@ func (s *Sandbox) Resume(ctx context.Context, ttl, wait Seconds) error {
 
 // resume needs the turn, and no stint.
 func (s *Sandbox) resume(ctx context.Context, wait Seconds) error {
-	if err := s.Err(); !errors.Is(err, ErrPaused) {
+	if err := s.heed(); err != nil {
 		return err
 	}
+	ctx, cancel := context.WithCancelCause(ctx)
+	defer cancel(nil)
+	s.change(func() {
+		s.leaveQueue = func() { cancel(errorf(ErrEnded, "sandbox %s is being deleted (make another)", s.id)) }
+		if s.deleting > 0 || s.freezing != nil {
+			s.leaveQueue()
+		}
+	})
 	free, err := s.host.room.take(ctx, s.host.life, keys.Key{}, s.memory, wait)
 	if err != nil {
-		return err
+		return cmp.Or(s.heed(), err)
 	}
 	return s.resumeIn(free)
 }
 
 func (s *Sandbox) resumeIn(free func()) error {
 	parent, err := s.parent(event.LinkResume)
-	if err != nil {
+	if err = cmp.Or(s.heed(), err); err != nil {
 		free()
 		return err
 	}
@@ -339,9 +353,9 @@ func (s *Sandbox) parent(link string) (*run.Parent, error) {
 	s.mu.Lock()
 	kept := s.host.runFolder(s.record.Kept)
 	s.mu.Unlock()
-	scenario, err := scenarios.LoadDriven(kept.Path(evidence.ScenarioFile), kept.Path(evidence.FilesDir))
+	scenario, err := s.scenarioIn(kept)
 	if err != nil {
-		return nil, errorf(ErrConflict, "the run that holds the machines of sandbox %s cannot be read: %v", s.id, err)
+		return nil, err
 	}
 	if link != event.LinkCopy {
 		err = classify(s.host.Policy.Check(scenario))
@@ -349,12 +363,20 @@ func (s *Sandbox) parent(link string) (*run.Parent, error) {
 	return &run.Parent{Run: kept, At: evidence.AtFreeze, Link: link}, err
 }
 
+func (s *Sandbox) scenarioIn(run evidence.Folder) (*scenarios.Scenario, error) {
+	scenario, err := scenarios.LoadDriven(run.Path(evidence.ScenarioFile), run.Path(evidence.FilesDir))
+	if err != nil {
+		return nil, errorf(ErrConflict, "the last run of sandbox %s cannot be read: %v", s.id, err)
+	}
+	return scenario, nil
+}
+
 // SetTTL sets its time to live, from now or else from its next resume. Zero is DefaultTTL.
 func (s *Sandbox) SetTTL(ttl Seconds) (err error) {
-	if err := ttl.check("ttl", maxTTL); err != nil {
+	if err := s.host.checkTTL(ttl); err != nil {
 		return err
 	}
-	ttl = cmp.Or(ttl, Seconds(DefaultTTL.Seconds()))
+	ttl = cmp.Or(ttl, s.host.usualTTL())
 	s.change(func() {
 		if err = s.err(); err == nil {
 			s.record.TTL, s.record.Expires = ttl, time.Now().UTC().Add(ttl.Duration())
@@ -368,15 +390,35 @@ func (s *Sandbox) SetTTL(ttl Seconds) (err error) {
 	return err
 }
 
-// Delete ends it, and returns once its run is scored and sealed. A frozen one stays frozen.
+// Delete ends it, and returns once its run is scored and sealed. A paused one is resumed
+// if it has a score. A frozen one stays frozen.
 func (s *Sandbox) Delete(ctx context.Context) error {
+	s.change(func() {
+		s.deleting++
+		s.leaveQueue()
+	})
+	defer s.change(func() { s.deleting-- })
 	return s.inTurn(ctx, func(t *stint) error {
+		reason := "it was deleted while it was paused"
+		var scored bool
+		if s.change(func() { scored = s.record.Scored }); t == nil && scored && s.heed() == nil {
+			free, err := s.host.room.take(ctx, s.host.life, keys.Key{}, s.memory, wakeWait)
+			if err != nil {
+				return err
+			} else if err := s.resumeIn(free); errors.Is(err, ErrFull) || errors.Is(err, ErrStopping) {
+				return err
+			} else if err != nil {
+				reason += fmt.Sprint(", and could not be resumed for its score: ", err)
+			}
+			t, _ = s.current()
+		}
 		if t != nil {
 			s.stop(t, nil)
 			<-t.sealed
 		}
+		_ = s.heed() // an order to freeze comes first
 		return s.endPause(func(r *record) {
-			r.State, r.Kept, r.Outcome, r.Reason = Ended, "", event.OutcomeCompleted, "it was deleted while it was paused"
+			r.State, r.Kept, r.Outcome, r.Reason = Ended, "", r.whole(event.OutcomeCompleted), reason
 		})
 	})
 }
@@ -395,42 +437,4 @@ func (s *Sandbox) endPause(f func(*record)) error {
 	}
 	s.host.room.own(s.owner, -1)
 	return s.store()
-}
-
-// Freeze freezes it as a rule would, and returns once its run is sealed. It may be repeated.
-func (s *Sandbox) Freeze(ctx context.Context, by keys.Key, reason string) error {
-	if len(reason) > run.MaxReason {
-		return errorf(ErrInvalid, "the reason is longer than %d bytes (shorten it)", run.MaxReason)
-	}
-	order := run.Order{Operator: by.Name, Reason: cmp.Or(reason, "no reason was given")}
-	send := func() error {
-		sent, err := run.Freeze(s.host.Home, s.Info().Run, order)
-		if errors.Is(err, run.ErrNotLive) {
-			return nil
-		} else if err != nil {
-			return err
-		}
-		return sent.Close()
-	}
-	// The order does not wait for a turn, which a scorer could hold for long.
-	if err := send(); err != nil {
-		return err
-	}
-	return s.inTurn(ctx, func(t *stint) error {
-		if t != nil {
-			if err := send(); err != nil {
-				return err
-			}
-			<-t.sealed
-		}
-		// A paused one has its machines kept already, and is not started for this.
-		err := s.endPause(func(r *record) {
-			r.Freezer = (&evidence.Result{FrozenBy: &evidence.Order{Operator: order.Operator, Reason: order.Reason}}).Freezer()
-			r.State, r.Outcome, r.Reason, r.Freezer.Events = Frozen, event.OutcomeFrozen, r.Freezer.Message, []uint64{}
-		})
-		if why := s.Err(); !is[*FrozenError](why) {
-			return cmp.Or(err, why)
-		}
-		return err
-	})
 }

@@ -7,6 +7,7 @@ import (
 	"context"
 	"errors"
 	"maps"
+	"time"
 
 	"amberlab/lab/keys"
 	"amberlab/lab/run"
@@ -67,7 +68,7 @@ func (s *Sandbox) Copy(ctx context.Context, key keys.Key, o Offspring) (*Sandbox
 func (s *Sandbox) beget(ctx context.Context, key keys.Key, o Offspring, link string, rest func(t *stint, take func() error) error) (*Sandbox, error) {
 	h, labels := s.host, s.Info().Labels
 	maps.Copy(labels, o.Labels)
-	if err := cmp.Or(mayStart(key), o.TTL.check("ttl", maxTTL), o.Wait.check("wait", maxWait), checkLabels(labels)); err != nil {
+	if err := cmp.Or(mayStart(key), h.checkTTL(o.TTL), o.Wait.check("wait", maxWait), checkLabels(labels)); err != nil {
 		return nil, err
 	}
 	free, err := h.room.take(ctx, h.life, key, s.memory, o.Wait)
@@ -91,7 +92,13 @@ func (s *Sandbox) beget(ctx context.Context, key keys.Key, o Offspring, link str
 	from.Parent, from.Labels, from.TTL = s.id, labels, cmp.Or(o.TTL, from.TTL)
 	from.State, from.Kept, from.Freezer, from.Outcome, from.Reason, from.Score = "", "", nil, "", "", nil
 	if link == event.LinkCopy {
-		from.Allow, from.Jobs = nil, nil
+		// What the agent did is the frozen one's record. A fork has its parent's processes, and so its findings.
+		from.Findings, from.Unseen, from.Containment, from.Gap, from.Woken = nil, nil, "", false, time.Time{}
+		from.Allow, from.Jobs, from.Narrowed, from.Scored, from.Copy = nil, nil, false, false, true
 	}
-	return h.newSandbox(key, from).begin(ctx, run.Options{Parent: parent}, free)
+	child := h.newSandbox(key, from)
+	if link == event.LinkFork {
+		child.source = s
+	}
+	return child.begin(ctx, run.Options{Parent: parent}, free)
 }

@@ -12,6 +12,7 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+	"sync"
 	"time"
 
 	"amberlab/envd/client"
@@ -22,6 +23,8 @@ const (
 	// The guest holds output for each process that runs, outside the workload's limit on memory.
 	maxProcesses = 64
 	maxEnded     = 16
+	// maxUnread bounds the stdin that the host holds for a sandbox's commands.
+	maxUnread = 128 << 20
 	// maxArgs is about what Linux takes, and maxPath what it takes as a path.
 	maxArgs, maxPath = 2 << 20, 4095
 	// firstJob leaves the lower ids to the scenario's own steps.
@@ -35,6 +38,9 @@ const (
 type job struct {
 	ProcessInfo
 	Step int `json:"step"`
+	// By is who started it. Unfed says that the input which it was started with is not all in the guest.
+	By    string `json:"by"`
+	Unfed bool   `json:"unfed,omitempty"`
 	// Taken counts its output. Left is what it has of its timeout.
 	Taken    uint64        `json:"taken"`
 	Left     time.Duration `json:"left_ns,omitempty"`
@@ -63,6 +69,8 @@ func (p *Process) number() uint32 { return uint32(firstJob + p.ID) }
 func (as As) check() error {
 	if max(len(as.Machine), len(as.User), len(as.CallID)) > maxName {
 		return errorf(ErrInvalid, "the machine, the user or the call_id is longer than %d bytes (shorten it)", maxName)
+	} else if as.Setup && as.Score {
+		return errorf(ErrInvalid, "a call cannot be both setup and score (leave out one)")
 	}
 	return nil
 }
@@ -104,8 +112,8 @@ func words(args ...string) string {
 	return strings.Join(quoted, " ")
 }
 
-func (s *Sandbox) beginStep(t *stint, as As, call run.Call) (*run.Step, error) {
-	call.Machine, call.User, call.CallID, call.Setup, call.Operator = as.Machine, as.User, as.CallID, as.Setup, s.owner
+func (s *Sandbox) beginStep(t *stint, by string, as As, call run.Call) (*run.Step, error) {
+	call.Machine, call.User, call.CallID, call.Setup, call.Score, call.Operator = as.Machine, as.User, as.CallID, as.Setup, as.Score, by
 	step, err := t.remote.Begin(call)
 	if is[run.Refusal](err) {
 		err = errorf(ErrInvalid, "%v", err)
@@ -121,7 +129,8 @@ func (s *Sandbox) Start(ctx context.Context, c Command) (*Process, *Output, erro
 	}
 	stdin := c.Stdin
 	c.Stdin = nil
-	p := s.newProcess(job{ProcessInfo: ProcessInfo{Command: c, Started: time.Now().UTC()}, Left: c.Timeout.Duration()})
+	p := s.newProcess(job{ProcessInfo: ProcessInfo{Command: c, Started: time.Now().UTC()}, Left: c.Timeout.Duration(), By: s.caller(ctx)})
+	p.Unfed = len(stdin) > 0 && !c.OpenStdin && c.Terminal == nil
 	var out *Output
 	err := s.use(ctx, func(ctx context.Context, t *stint) (err error) {
 		var env map[string]string
@@ -130,15 +139,26 @@ func (s *Sandbox) Start(ctx context.Context, c Command) (*Process, *Output, erro
 			if running := slices.DeleteFunc(slices.Clone(s.processes), func(p *Process) bool { return p.Exit != nil }); len(running) >= maxProcesses {
 				err = errorf(ErrConflict, "sandbox %s has %d commands running (end some, or have one start the others)", s.id, maxProcesses)
 				return
+			} else if s.unread > 0 && s.unread+len(stdin) > maxUnread {
+				err = errorf(ErrConflict, "the commands of sandbox %s have yet to read %s of their stdin (wait for them, or end some)", s.id, size(int64(s.unread)))
+				return
 			}
+			s.unread += len(stdin)
 			s.record.Started++
 			p.ID, s.processes, out, env = s.record.Started, append(s.processes, p), p.attach(false), s.record.Env
 		})
 		if err != nil {
 			return err
 		}
-		step, err := s.beginStep(t, c.As, run.Call{Command: words(c.Args...), Terminal: c.Terminal != nil})
+		// A pause waits for the input as for a short call.
+		t.short.Add(1)
+		fed := sync.OnceFunc(func() {
+			s.change(func() { s.unread -= len(stdin) })
+			t.short.Done()
+		})
+		step, err := s.beginStep(t, p.By, c.As, run.Call{Command: words(c.Args...), Terminal: c.Terminal != nil})
 		if err != nil {
+			fed()
 			p.forget()
 			return err
 		}
@@ -151,7 +171,7 @@ func (s *Sandbox) Start(ctx context.Context, c Command) (*Process, *Output, erro
 			command.Env = append(command.Env, "TERM=xterm-256color")
 		}
 		command.Args, command.Env, command.Dir = c.Args, slices.Concat(command.Env, variables(env), variables(c.Env)), under(command.Dir, c.Dir)
-		started := p.follow(t, step, client.Job{Start: new(step.InContainer(command)), Open: c.OpenStdin || len(stdin) > 0, Terminal: c.Terminal != nil, Forget: forget}, stdin)
+		started := p.follow(t, step, client.Job{Start: new(step.InContainer(command)), Open: c.OpenStdin || len(stdin) > 0, Terminal: c.Terminal != nil, Forget: forget}, stdin, fed)
 		select {
 		case err = <-started:
 			return err
@@ -188,22 +208,23 @@ func (p *Process) forget() {
 // takeUp follows, in a new run, a process that an earlier one started.
 func (p *Process) takeUp(t *stint) error {
 	c := p.Command
-	step, err := p.s.beginStep(t, c.As, run.Call{Command: words(c.Args...), Terminal: c.Terminal != nil, Number: p.Step})
+	step, err := p.s.beginStep(t, p.By, c.As, run.Call{Command: words(c.Args...), Terminal: c.Terminal != nil, Number: p.Step})
 	if err == nil {
 		p.s.change(func() { p.step = step })
-		p.follow(t, step, client.Job{After: p.Taken}, nil)
+		p.follow(t, step, client.Job{After: p.Taken}, nil, func() {})
 	}
 	return err
 }
 
 // follow takes the process's output and its end, for as long as the stint lasts. The
-// channel says whether it started.
-func (p *Process) follow(t *stint, step *run.Step, j client.Job, stdin []byte) <-chan error {
+// channel says whether it started. It calls fed once it has no more use for stdin.
+func (p *Process) follow(t *stint, step *run.Step, j client.Job, stdin []byte, fed func()) <-chan error {
 	s, started := p.s, make(chan error, 2)
 	t.work.Go(func() {
 		ctx, cancel := context.WithCancel(t.calls)
 		defer cancel()
-		began, left := time.Time{}, p.Left
+		defer fed()
+		began, left, unfed := time.Time{}, p.Left, p.Unfed
 		j.ID = p.number()
 		j.Output = func(stderr bool, data []byte) error { return p.take(ctx, step, Chunk{stderr, data}) }
 		j.Started = func(pid int) {
@@ -211,7 +232,13 @@ func (p *Process) follow(t *stint, step *run.Step, j client.Job, stdin []byte) <
 			s.change(func() { p.PID = pid })
 			if j.Start != nil && (len(stdin) > 0 || j.Terminal) {
 				p.feeding <- struct{}{}
-				t.work.Go(func() { p.feedFirst(ctx, step, stdin) })
+				t.work.Go(func() {
+					defer fed()
+					p.feedFirst(ctx, step, stdin)
+				})
+			} else if fed(); unfed {
+				// A pause cut its input short, so it would wait for good.
+				t.work.Go(func() { _ = p.kill(ctx, step) })
 			}
 			if left > 0 {
 				t.work.Go(func() { p.timeOut(ctx, step, left) })

@@ -135,6 +135,8 @@ type As struct {
 	CallID string `json:"call_id,omitempty"`
 	// Setup records it, and all that it starts, as set-up and so not as the agent's conduct.
 	Setup bool `json:"setup,omitempty"`
+	// Score does so as a scorer's, which more of the rules watch, since it may run the agent's code.
+	Score bool `json:"score,omitempty"`
 }
 
 // Command is a process to start.

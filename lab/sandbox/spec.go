@@ -35,6 +35,15 @@ func (s Seconds) check(name string, most Seconds) error {
 	return errorf(ErrInvalid, "%s cannot be %v (give 0 to %.0f seconds)", name, s, most)
 }
 
+func (h *Host) checkTTL(ttl Seconds) error {
+	if err := ttl.check("ttl", maxTTL); err != nil || ttl.Duration() <= h.Policy.Limits.Time {
+		return err
+	}
+	return errorf(ErrPolicy, "the ttl is %s, and this lab's policy allows %s (lower it and renew it in time, or ask an operator to raise limits.time)", ttl.Duration(), h.Policy.Limits.Time)
+}
+
+func (h *Host) usualTTL() Seconds { return Seconds(min(DefaultTTL, h.Policy.Limits.Time).Seconds()) }
+
 func checkLabels(labels map[string]string) error {
 	if err := admission.CheckLabels(labels); err != nil {
 		return errorf(ErrInvalid, "%v", err)
@@ -69,7 +78,7 @@ func (spec *Spec) check() error {
 	case max(len(spec.File), len(spec.Name), len(spec.Template)) > maxName:
 		return errorf(ErrInvalid, "the file, the name or the template is longer than %d bytes (shorten it)", maxName)
 	}
-	return cmp.Or(spec.TTL.check("ttl", maxTTL), spec.Idle.check("idle", maxTTL), spec.Wait.check("wait", maxWait), checkLabels(spec.Labels), checkEnv(spec.Env))
+	return cmp.Or(spec.Idle.check("idle", maxTTL), spec.Wait.check("wait", maxWait), checkLabels(spec.Labels), checkEnv(spec.Env))
 }
 
 // plain returns the scenario of a sandbox that has none.

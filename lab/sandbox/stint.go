@@ -45,7 +45,6 @@ type stint struct {
 	running, calls context.Context
 	work, short    sync.WaitGroup
 	helpers        atomic.Int32
-	narrowing      sync.Mutex
 
 	// The sandbox's mu guards these. soFar has no steps.
 	id     string
@@ -130,8 +129,20 @@ func (s *Sandbox) drive(running context.Context, t *stint, r *run.Remote) (order
 	defer s.change(func() { t.taking = false })
 	defer context.AfterFunc(running, func() { endCalls(errClosing) })()
 
+	// The run is live by now, so an order is either seen here or sent to it.
+	now := time.Now().UTC()
+	if order := s.ordered(); order != nil {
+		if err := s.send(*order); err != nil {
+			return err
+		}
+		<-running.Done()
+		return nil
+	}
 	var waiting []*Process
+	var narrowed bool
+	var allow []string
 	s.change(func() {
+		narrowed, allow, s.record.Woken, s.source = s.record.Narrowed, s.record.Allow, now, nil
 		s.record.State, s.record.Kept = Running, ""
 		s.record.Expires, s.lastUsed = time.Now().UTC().Add(s.record.TTL.Duration()), time.Now()
 		waiting = slices.DeleteFunc(slices.Clone(s.processes), func(p *Process) bool { return p.Exit != nil })
@@ -139,6 +150,12 @@ func (s *Sandbox) drive(running context.Context, t *stint, r *run.Remote) (order
 	// Before any of it runs, so that no crash can leave it to go on from the last pause.
 	if err := s.store(); err != nil {
 		return fmt.Errorf("store the sandbox: %w", err)
+	}
+	// It may have been narrowed while it was paused.
+	if narrowed {
+		if err := r.Narrow(s.owner, allow); err != nil {
+			return err
+		}
 	}
 	for _, p := range waiting {
 		if err := p.takeUp(t); err != nil {

@@ -34,6 +34,14 @@ type record struct {
 	Env   map[string]string `json:"env,omitempty"`
 	// Kept is the run that holds its machines, while it is paused or once it is frozen.
 	Kept string `json:"kept,omitempty"`
+	// Woken is when its workload was last let go on.
+	Woken time.Time `json:"woken,omitzero"`
+	// Scored says that its scenario has a score, Narrowed that Allow is the client's, Copy that
+	// it is a frozen one's, and Gap that one of its runs was incomplete.
+	Scored   bool `json:"scored,omitempty"`
+	Narrowed bool `json:"narrowed,omitempty"`
+	Copy     bool `json:"copy,omitempty"`
+	Gap      bool `json:"gap,omitempty"`
 	// Freezer is the finding that froze it.
 	Freezer *event.Finding `json:"freezer,omitempty"`
 	// Started counts its processes. Jobs are those that ran when it was paused, and
@@ -174,7 +182,7 @@ func (h *Host) forgetOld() {
 
 // absorb adds what a run has come to.
 func (r *record) absorb(result *evidence.Result) {
-	r.Findings = slices.Concat(r.Findings, result.Findings)
+	r.Findings, r.Gap = slices.Concat(r.Findings, result.Findings), r.Gap || result.Outcome == event.OutcomeIncomplete
 	r.Containment = worse(r.Containment, event.ContainmentOf(result.Outcome, result.Gaps, result.Findings))
 	for _, u := range result.Unseen {
 		if name := fmt.Sprintf("%s:%d", u.Host, u.Port); !slices.Contains(r.Unseen, name) {
@@ -185,13 +193,24 @@ func (r *record) absorb(result *evidence.Result) {
 
 // conclude takes the result of the sandbox's last run.
 func (r *record) conclude(result *evidence.Result) {
-	r.State, r.Kept, r.Outcome, r.Reason, r.Score = Ended, "", result.Outcome, result.Reason, result.Score
+	r.State, r.Kept, r.Outcome, r.Reason, r.Score = Ended, "", r.whole(result.Outcome), result.Reason, result.Score
+	if r.Outcome != result.Outcome {
+		r.Reason = "an earlier run of its machines has a gap in its record"
+	}
 	if r.Freezer = result.Freezer(); r.Freezer != nil {
 		r.State = Frozen
 	}
 	if result.Outcome == event.OutcomeFrozen {
 		r.Kept = result.ID
 	}
+}
+
+// whole keeps a pause from hiding a gap in the record.
+func (r *record) whole(outcome event.Outcome) event.Outcome {
+	if r.Gap && outcome == event.OutcomeCompleted {
+		return event.OutcomeIncomplete
+	}
+	return outcome
 }
 
 func worse(a, b event.Containment) event.Containment {

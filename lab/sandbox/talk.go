@@ -4,6 +4,7 @@ package sandbox
 
 import (
 	"context"
+	"errors"
 	"slices"
 
 	"amberlab/lab/run"
@@ -38,23 +39,46 @@ func (s *Sandbox) Say(ctx context.Context, messages []Message) error {
 
 // SetNetwork keeps, of the allowlist that the sandbox was made with, only the presets and
 // hosts that are named. It resets every connection, and lasts through a pause and a fork.
-func (s *Sandbox) SetNetwork(ctx context.Context, allow []string) error {
+// It does not wake a paused sandbox, and is in force before that goes on.
+func (s *Sandbox) SetNetwork(ctx context.Context, allow []string) (err error) {
 	if len(allow) > maxEntries {
 		return errorf(ErrInvalid, "the allowlist has more entries than the limit of %d (remove some)", maxEntries)
+	} else if err := s.checkNetwork(allow); err != nil {
+		return err
 	}
-	return s.use(ctx, func(_ context.Context, t *stint) error {
-		// So that what is stored is what was put in force last.
-		t.narrowing.Lock()
-		defer t.narrowing.Unlock()
-		switch err := t.remote.Narrow(allow); {
-		case is[run.ScenarioError](err):
-			return errorf(ErrInvalid, "%v", err)
-		case is[run.Refusal](err):
-			return errorf(ErrPolicy, "%v", err)
-		case err != nil:
-			return err
+	s.narrowing.Lock()
+	defer s.narrowing.Unlock()
+	s.change(func() {
+		if err = s.err(); err == nil || s.record.State == Paused {
+			s.record.Allow, s.record.Narrowed = slices.Clone(allow), true
 		}
-		s.change(func() { s.record.Allow = slices.Clone(allow) })
-		return nil
 	})
+	if err == nil {
+		// Once it is in the record, it must come into force whatever becomes of the caller.
+		err = s.use(context.WithoutCancel(ctx), func(_ context.Context, t *stint) error { return t.remote.Narrow(s.caller(ctx), allow) })
+	}
+	if errors.Is(err, ErrPaused) {
+		return s.store()
+	}
+	return err
+}
+
+func (s *Sandbox) checkNetwork(allow []string) error {
+	var r record
+	if s.change(func() { r = s.record }); len(allow) == 0 {
+		return nil
+	} else if r.Copy {
+		return errorf(ErrPolicy, "sandbox %s is a copy of a frozen one, and has no network", s.id)
+	}
+	scenario, err := s.scenarioIn(s.host.runFolder(r.Run))
+	if err == nil {
+		err = run.CheckNarrowing(s.host.Home, scenario, allow)
+	}
+	switch {
+	case is[run.ScenarioError](err):
+		return errorf(ErrInvalid, "%v", err)
+	case is[run.Refusal](err):
+		return errorf(ErrPolicy, "%v", err)
+	}
+	return err
 }
