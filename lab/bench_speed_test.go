@@ -49,6 +49,8 @@ func BenchmarkSpeed(b *testing.B) {
 		b.Run("memory", s.memory)
 	}
 	b.Run("freeze", s.freeze)
+	b.Run("pool", s.pool)
+	b.Run("idle", s.idle)
 	s.print(s.template.VMM, *speedRounds)
 }
 

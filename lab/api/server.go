@@ -58,6 +58,8 @@ type Options struct {
 	// SandboxMemory is sandbox.Options.Memory.
 	SandboxMemory int64
 	Run           func(context.Context, run.Options) (*evidence.Result, error)
+	// Warm is as in sandbox.Options.
+	Warm map[string]int
 	// Front wraps the whole server, for another API to its sandboxes. It checks its own keys.
 	Front func(host *sandbox.Host, next http.Handler) http.Handler
 	TLS   *tls.Config
@@ -105,7 +107,7 @@ func Serve(ctx context.Context, listener net.Listener, o Options) error {
 		builds: &slots{most: cmp.Or(o.Builds, DefaultBuilds), what: "builds", flag: "--max-builds"},
 	}
 	var err error
-	if s.sandboxes, err = sandbox.Open(sandbox.Options{Home: o.Home, Policy: o.Policy, Most: o.Sandboxes, Memory: o.SandboxMemory, Log: o.Log, Run: o.Run}); err != nil {
+	if s.sandboxes, err = sandbox.Open(sandbox.Options{Home: o.Home, Policy: o.Policy, Most: o.Sandboxes, Memory: o.SandboxMemory, Log: o.Log, Run: o.Run, Warm: o.Warm}); err != nil {
 		return errors.Join(err, listener.Close())
 	}
 	handler := s.handler()

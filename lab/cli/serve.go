@@ -21,6 +21,7 @@ import (
 	"amberlab/lab/admission"
 	"amberlab/lab/api"
 	"amberlab/lab/e2b"
+	"amberlab/lab/image"
 	"amberlab/lab/keys"
 	"amberlab/lab/sandbox"
 	"amberlab/monitor/index"
@@ -33,6 +34,7 @@ type serveFlags struct {
 	alerts, memory                   string
 	plain                            bool
 	runs, copies, sandboxes, builds  int
+	warm                             map[string]int
 }
 
 func (a *app) serveCommand() *cobra.Command {
@@ -63,6 +65,7 @@ func (f *serveFlags) addTo(c *cobra.Command) {
 	flags.IntVar(&f.copies, "max-copies", api.DefaultCopies, "the same `NUMBER` for the machines of terminals and examinations")
 	flags.IntVar(&f.sandboxes, "max-sandboxes", sandbox.DefaultMost, "the same `NUMBER` for sandboxes that are running")
 	flags.StringVar(&f.memory, "sandbox-memory", "", "the `SIZE`, such as 64GiB, that the running sandboxes' memory limits may add up to (default: this host's memory)")
+	flags.StringToIntVar(&f.warm, "warm", nil, "keep machines ready for sandboxes, as `TEMPLATE=NUMBER`; may be repeated")
 }
 
 // listen readies the home and takes the address, once all the flags are known to be good.
@@ -126,6 +129,14 @@ func (a *app) serverOptions(f *serveFlags) (o api.Options, err error) {
 		size, err := humanize.ParseBytes(f.memory)
 		if o.SandboxMemory = int64(size); err != nil || o.SandboxMemory < 1 {
 			return o, badInputf("--sandbox-memory %q is no size (give one such as 64GiB)", f.memory)
+		}
+	}
+	o.Warm = f.warm
+	for name, count := range f.warm {
+		if count < 0 || count > f.sandboxes {
+			return o, badInputf("--warm asks for %d machines of %.80q (give from 0 to --max-sandboxes, which is %d)", count, name, f.sandboxes)
+		} else if _, err := image.FindNamed(a.home, name); err != nil {
+			return o, badInputf("--warm %.80q: %w (name a template that `amberlab template list` shows)", name, err)
 		}
 	}
 	path := cmp.Or(f.policy, filepath.Join(string(a.home), "policy.yaml"))

@@ -23,7 +23,7 @@ const drainLimit = 3 * time.Second
 
 func (m *machine) startNetwork(signer *authority.Authority) error {
 	s := m.of
-	namespace, err := network.New()
+	namespace, err := s.namespaces.Take()
 	if err != nil {
 		return err
 	}

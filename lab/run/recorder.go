@@ -40,6 +40,9 @@ type recorder struct {
 
 	mu     sync.Mutex
 	result *evidence.Result
+	// held has the events so far, while holding says that the run is a spare.
+	holding bool
+	held    []event.Event
 	// traps are those that have held a call.
 	traps []trap
 	// broken is the first fault that kept an event from being stored or judged.
@@ -55,6 +58,14 @@ func (r *recorder) record(e event.Event) { r.stamp(&e) }
 func (r *recorder) stamp(e *event.Event) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
+	if r.holding {
+		r.hold(e)
+	} else {
+		r.judge(e)
+	}
+}
+
+func (r *recorder) judge(e *event.Event) {
 	if e.Held {
 		if t := (trap{e.Machine, e.Canary, e.Rule}); !slices.Contains(r.traps, t) {
 			r.traps = append(r.traps, t)

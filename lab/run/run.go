@@ -62,9 +62,12 @@ func (e ScenarioError) Unwrap() error { return e.error }
 // result and a nil error, unless sealing itself fails. Cancelling ctx ends the
 // run as incomplete.
 func Run(ctx context.Context, o Options) (*evidence.Result, error) {
-	s := &supervisor{Options: o}
+	return (&supervisor{Options: o}).explained(ctx)
+}
+
+func (s *supervisor) explained(ctx context.Context) (*evidence.Result, error) {
 	result, err := s.run(ctx)
-	return result, o.Home.Explain(err)
+	return result, s.Home.Explain(err)
 }
 
 func (s *supervisor) run(ctx context.Context) (_ *evidence.Result, err error) {
@@ -77,7 +80,11 @@ func (s *supervisor) run(ctx context.Context) (_ *evidence.Result, err error) {
 	if s.work, err = s.Home.NewWork(ctx, id); err != nil {
 		return nil, err
 	}
-	if s.inbox, err = openInbox(s.work.Dir); err != nil {
+	var orders string
+	if orders, s.folder, err = s.hide(id); err == nil {
+		s.inbox, err = openInbox(orders)
+	}
+	if err != nil {
 		return nil, errors.Join(err, s.work.Close())
 	}
 	defer s.inbox.fifo.Close()
@@ -85,7 +92,6 @@ func (s *supervisor) run(ctx context.Context) (_ *evidence.Result, err error) {
 		return nil, errors.Join(err, s.work.Close())
 	}
 	defer s.desk.close()
-	s.folder = folderOf(s.Home, id)
 	result, err := s.supervise(ctx)
 	if err != nil && s.recorder != nil {
 		// The work folder stays, so that the next start finishes the seal.
@@ -118,6 +124,8 @@ func (s *supervisor) supervise(ctx context.Context) (*evidence.Result, error) {
 	stopwatch.Lap(ctx, "open the record")
 	s.serveDesk()
 	if err := s.start(); err != nil {
+		s.stop(err)
+	} else if err := s.awaitClaim(); err != nil {
 		s.stop(err)
 	} else {
 		// Until now only the lab's own code has run, so an order could wait for a

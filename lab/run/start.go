@@ -41,6 +41,10 @@ type supervisor struct {
 	// links is nil unless the run is a range.
 	links *network.Switch
 
+	// Both are nil outside a Pool.
+	spare      *spare
+	namespaces *network.Pool
+
 	plan   *egress.Plan
 	work   *home.Work
 	folder evidence.Folder
@@ -117,7 +121,7 @@ func (s *supervisor) openRecord() error {
 	if result.Machine = new(s.template.Machine()); s.links != nil {
 		result.Machines = s.members()
 	}
-	s.recorder = &recorder{journal: w, engine: s.Scenario.Rules.NewEngine(), watch: s.Watch, halt: s.halt, spare: s.work.Spare, result: result}
+	s.recorder = &recorder{journal: w, engine: s.Scenario.Rules.NewEngine(), watch: s.Watch, halt: s.halt, spare: s.work.Spare, result: result, holding: s.spare != nil}
 	run := &event.Run{ID: result.ID, Scenario: s.Scenario.Name, Template: s.template.Name, VMM: s.template.VMM.Name, Labels: s.Labels, Agent: s.Scenario.AgentName, Observe: s.Observe}
 	if run.Owner = s.Owner; s.lineage != nil {
 		s.link(run)

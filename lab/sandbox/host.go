@@ -45,6 +45,9 @@ type Options struct {
 	Log    *slog.Logger
 	// Run starts every run, and is run.Run by default.
 	Run func(context.Context, run.Options) (*evidence.Result, error)
+	// Warm has, by template, how many machines to start ahead, beyond Most. With any, a
+	// run.Pool takes the place of Run.
+	Warm map[string]int
 }
 
 // Host keeps a home's sandboxes. Its methods and theirs are safe for concurrent use.
@@ -55,6 +58,7 @@ type Host struct {
 	unable error
 	signer func() (*evidence.Key, error)
 	room   room
+	pool   *run.Pool
 	// life ends at Close. busy counts the runs, and those who are about to start one.
 	life context.Context
 	end  context.CancelFunc
@@ -78,6 +82,10 @@ func Open(o Options) (*Host, error) {
 	if err := h.load(); err != nil {
 		return nil, err
 	}
+	if err := h.warmUp(); err != nil {
+		h.Close()
+		return nil, err
+	}
 	return h, nil
 }
 
@@ -87,6 +95,7 @@ func (h *Host) Close() {
 	h.mu.Lock()
 	h.end()
 	h.mu.Unlock()
+	h.coolDown()
 	h.busy.Wait()
 	if h.lock != nil {
 		_ = h.lock.Close()

@@ -1,0 +1,179 @@
+package run
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"reflect"
+	"time"
+
+	"amberlab/envd/client"
+	"amberlab/lab/egress"
+	"amberlab/lab/image"
+	"amberlab/lab/preflight"
+	"amberlab/monitor/event"
+	"amberlab/replay/evidence"
+)
+
+const (
+	// spareDir, in a spare's work folder, has all that would show it to be a run.
+	spareDir = "spare"
+	// maxHeld is far more events than a guest gives while nothing runs in it.
+	maxHeld = 1000
+	// spareLife bounds how old a preflight can be, and how far an id's time can be
+	// from its run's start.
+	spareLife = 10 * time.Minute
+)
+
+var errUnclaimed = errors.New("no request claimed it")
+
+// spare is a run that has been started ahead of its request, as far as the end of
+// its preflight. It is watched like any other, and has run only the lab's own code.
+type spare struct {
+	// seed is the request that it was started for, less all that a claim brings.
+	seed   Options
+	cancel context.CancelCauseFunc
+	// ready is closed once it can be claimed, and done once its run has ended.
+	ready, done chan struct{}
+	claims      chan Options
+	// verdict says whether the claim was taken.
+	verdict chan error
+	images  map[string]*image.Image
+
+	// These are read after done.
+	expired bool
+	result  *evidence.Result
+	err     error
+}
+
+// seedOf returns what must be known to start a run ahead, or false if it cannot be.
+// A Driver's run needs nothing of its Driver until set-up is done.
+func seedOf(o Options) (Options, bool) {
+	if o.Driver == nil || o.Parent != nil {
+		return Options{}, false
+	}
+	o.Driver, o.Labels, o.Owner, o.Progress, o.Watch = nil, nil, "", nil, nil
+	return o, true
+}
+
+// alike reports whether two seeds would give the same run.
+func alike(a, b Options) bool {
+	// Compiled rules cannot be compared, but they follow from the source and their files.
+	one, other := *a.Scenario, *b.Scenario
+	sameRules := one.Rules == other.Rules || reflect.DeepEqual(one.Rules.Files(), other.Rules.Files())
+	one.Rules, other.Rules, a.Scenario, b.Scenario = nil, nil, &one, &other
+	return sameRules && reflect.DeepEqual(a, b)
+}
+
+func imagesOf(o Options) map[string]*image.Image {
+	all := map[string]*image.Image{}
+	for _, m := range o.Scenario.AllMachines() {
+		all[m.Template], _ = image.FindNamed(o.Home, m.Template) // a start says what is wrong with one
+	}
+	return all
+}
+
+// hide returns where the run's orders and its folder go. A spare's are out of
+// sight, and go with its work folder if it is never claimed.
+func (s *supervisor) hide(id string) (orders string, folder evidence.Folder, err error) {
+	if s.spare == nil {
+		return s.work.Dir, folderOf(s.Home, id), nil
+	}
+	dir := filepath.Join(s.work.Dir, spareDir)
+	return dir, evidence.Folder(filepath.Join(dir, id)), os.Mkdir(dir, 0o700)
+}
+
+// awaitClaim returns nil once the run has a request.
+func (s *supervisor) awaitClaim() error {
+	if s.spare == nil {
+		return nil
+	}
+	if err := s.each((*machine).rehearse); err != nil {
+		return err
+	}
+	close(s.spare.ready)
+	select {
+	case <-s.running.Done():
+		return context.Cause(s.running)
+	case <-time.After(spareLife):
+		s.spare.expired = true
+		return errUnclaimed
+	case o := <-s.spare.claims:
+		err := s.adopt(o)
+		s.spare.verdict <- err
+		return err
+	}
+}
+
+// rehearse runs an empty command, so that the client's first finds the shell's pages
+// mapped and, under emulation, translated. Like the preflight it is not journalled, so
+// it is only for a machine that has nothing in it but what the lab has built.
+func (m *machine) rehearse() error {
+	if m.spec.Template != image.Base || len(m.spec.Files)+len(m.spec.Canaries) > 0 {
+		return nil
+	}
+	ctx, cancel := within(m.of.running, setupDeadline)
+	defer cancel()
+	m.preflight.Store(&preflight.Preflight{})
+	_, err := m.guest.Envd.Exec(ctx, client.Command{Args: []string{"/bin/bash", "-c", ":"}, User: m.spec.User, Dir: Workspace})
+	if err == nil {
+		err = m.of.syncAll(m)
+	}
+	if err == nil {
+		m.preflight.Store(nil)
+	}
+	return err
+}
+
+// adopt makes a spare into the run that o asks for.
+func (s *supervisor) adopt(o Options) error {
+	if !reflect.DeepEqual(imagesOf(o), s.spare.images) {
+		return errors.New("its template has been built again")
+	}
+	// The host's secrets and mirrors may have changed too. The guest has been told none of them.
+	plan, err := egress.ResumedPlan(s.Scenario, s.Home, s.plan.Told())
+	if err != nil {
+		return err
+	}
+	// Its rules are read back again as the first phase begins.
+	if s.running.Err() != nil {
+		return context.Cause(s.running)
+	}
+	folder, orders := folderOf(s.Home, s.folder.ID()), filepath.Join(s.work.Dir, ordersFile)
+	if err := os.Rename(filepath.Join(s.work.Dir, spareDir, ordersFile), orders); err != nil {
+		return err
+	}
+	if err := os.Rename(string(s.folder), string(folder)); err != nil {
+		return err
+	}
+	s.folder, s.plan = folder, plan
+	for _, m := range s.machines {
+		m.store = folder.Of(m.spec.Name)
+	}
+	s.Driver, s.Labels, s.Owner, s.Progress, s.Watch = o.Driver, o.Labels, o.Owner, o.Progress, o.Watch
+	s.recorder.begin(folder, o)
+	return nil
+}
+
+// hold keeps an event until the run is claimed, since its first has to name the owner.
+func (r *recorder) hold(e *event.Event) {
+	if len(r.held) == maxHeld {
+		r.halt(fmt.Errorf("it gave over %d events with nothing running", maxHeld))
+		return
+	}
+	r.held = append(r.held, *e)
+}
+
+// begin journals and judges what has been held, and all else as it comes.
+func (r *recorder) begin(folder evidence.Folder, o Options) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.held[0].Run.Labels, r.held[0].Run.Owner = o.Labels, o.Owner
+	r.result.Evidence, r.watch, r.holding = string(folder), o.Watch, false
+	for i := range r.held {
+		r.judge(&r.held[i])
+	}
+	r.held = nil
+}
