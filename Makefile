@@ -10,7 +10,7 @@ GOLANGCI_LINT := github.com/golangci/golangci-lint/v2/cmd/golangci-lint@v2.15.0
 export AMBERLAB_TEST_NODE ?= $(shell command -v node)
 
 # sudo drops the environment, so the settings that the lab reads are passed on.
-SETTINGS := AMBERLAB_HOME AMBERLAB_DEBIAN_SOURCES AMBERLAB_CGROUP http_proxy https_proxy no_proxy NODE_EXTRA_CA_CERTS
+SETTINGS := AMBERLAB_HOME AMBERLAB_DEBIAN_SOURCES AMBERLAB_CGROUP AMBERLAB_FIRECRACKER_MEMORY http_proxy https_proxy no_proxy NODE_EXTRA_CA_CERTS
 SETTINGS += AMBERLAB_TEST_NODE AMBERLAB_TEST_CHROMIUM CONSOLE_SCREENSHOTS PYTEST_ADDOPTS
 ifneq ($(shell id -u),0)
 AS_ROOT := sudo env $(foreach name,$(SETTINGS),$(if $($(name)),"$(name)=$($(name))"))
@@ -26,7 +26,7 @@ TIMEOUT := 30m
 # One machine at a time, so that a small host is enough.
 GO_TEST = $(GO) test -count=1 -p 1 -parallel 1 -timeout $(TIMEOUT) -exec '$(AS_ROOT) env $(TEST_ENV)'
 
-.PHONY: build envd setup demo test test-short test-library toolbox test-toolbox test-trials test-fleet test-firecracker macos python lint-python test-python lint-e2b test-e2b lint lint-console browser test-console grafana lint-grafana test-grafana-editors test-grafana bench fuzz generate clean
+.PHONY: build envd setup demo test test-short test-library toolbox test-toolbox test-trials test-fleet test-firecracker macos python lint-python test-python lint-e2b test-e2b lint lint-console browser test-console grafana lint-grafana test-grafana-editors test-grafana bench bench-speed containers fuzz generate clean
 
 build: envd $(CONSOLE_PAGE)
 	$(GO) build -trimpath -o bin/amberlab ./lab/cmd/amberlab
@@ -196,21 +196,30 @@ MITMDUMP ?= $(or $(shell command -v mitmdump),$(CURDIR)/bin/mitmproxy/bin/mitmdu
 $(MITMDUMP):
 	python3 -m venv bin/mitmproxy && bin/mitmproxy/bin/pip install --quiet mitmproxy
 
-# These take their own rounds, as does the sensor's. That comes last, since a
-# missed target stops make.
+# A warm start is measured against these.
+containers:
+	@command -v runsc >/dev/null && command -v runc >/dev/null || { $(AS_ROOT) apt-get update; $(AS_ROOT) env DEBIAN_FRONTEND=noninteractive apt-get install --yes --no-install-recommends runsc runc; }
+
+ROUNDS ?= 20
+
+bench-speed: setup containers
+	$(GO_TEST) -run '^$$' -bench Speed -benchtime 1x ./lab -rounds $(ROUNDS)
+
+# These take their own rounds, as do the sensor's and the table of speeds. Those
+# come last, since a missed target stops make.
 ONCE := Gateway|Checkpoints|StoredSize
 
 bench: TEST_ENV := MITMDUMP=$(MITMDUMP) AMBERLAB_TEST_TOOLBOX=1
-bench: toolbox $(MITMDUMP) grafana bin/clickhouse browser
+bench: toolbox $(MITMDUMP) grafana bin/clickhouse browser containers
 	$(GO) test -run '^$$' -bench Pack -cpu 1 ./classifiers
 	$(GO) test -run '^$$' -bench Timeline -benchtime 1x -timeout $(TIMEOUT) ./replay/timeline
-	$(GO_TEST) -run '^$$' -bench . -skip '$(ONCE)|SensorOnABuild' -benchtime 20x ./lab
+	$(GO_TEST) -run '^$$' -bench . -skip '$(ONCE)|SensorOnABuild|Speed' -benchtime 20x ./lab
 	$(GO_TEST) -run '^$$' -bench FindingToPause -benchtime 100x ./lab/run
 	$(GO_TEST) -run '^$$' -bench '$(ONCE)' -benchtime 1x ./lab
 	$(GO_TEST) -run '^$$' -bench . -benchtime 1x ./monitor/index ./lab/campaign
 	$(GO_TEST) -v -run '^$$' -bench Panels -benchtime 1x ./$(GRAFANA)
 	$(GO_TEST) -v -run '^$$' -bench MillionEvents -benchtime 1x ./$(CONSOLE)
-	$(GO_TEST) -run '^$$' -bench SensorOnABuild -benchtime 1x ./lab
+	$(GO_TEST) -run '^$$' -bench 'SensorOnABuild|Speed' -benchtime 1x ./lab -rounds $(ROUNDS)
 
 FUZZTIME ?= 1m
 

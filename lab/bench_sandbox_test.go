@@ -22,6 +22,7 @@ import (
 	"amberlab/lab/keys"
 	"amberlab/lab/labtest"
 	"amberlab/lab/sandbox"
+	"amberlab/vmm/jail/keeper"
 )
 
 var crowd = flag.Int("sandboxes", 50, "how many sandboxes BenchmarkSpeed has at once")
@@ -124,7 +125,7 @@ func (s *speed) burden(b *testing.B) burden {
 	for _, process := range processes {
 		name, _ := os.ReadFile(process + "/cmdline")
 		status, _ := os.ReadFile(process + "/status")
-		if string(name) == "amberlab-keeper\x00" && strings.Contains(string(status), fmt.Sprintf("\nPPid:\t%d\n", os.Getpid())) {
+		if string(name) == keeper.Name+"\x00" && strings.Contains(string(status), fmt.Sprintf("\nPPid:\t%d\n", os.Getpid())) {
 			all.keepers += anonymous(process)
 		}
 	}

@@ -30,7 +30,7 @@ const (
 var errUnclaimed = errors.New("no request claimed it")
 
 // spare is a run that has been started ahead of its request, as far as the end of
-// its preflight. It is watched like any other, and has run only the lab's own code.
+// its preflight. It is watched like any other, and no workload runs while it waits.
 type spare struct {
 	// seed is the request that it was started for, less all that a claim brings.
 	seed   Options
@@ -90,7 +90,7 @@ func (s *supervisor) awaitClaim() error {
 	if s.spare == nil {
 		return nil
 	}
-	if err := s.each((*machine).rehearse); err != nil {
+	if err := s.each((*machine).standBy); err != nil {
 		return err
 	}
 	close(s.spare.ready)
@@ -102,20 +102,33 @@ func (s *supervisor) awaitClaim() error {
 		return errUnclaimed
 	case o := <-s.spare.claims:
 		err := s.adopt(o)
-		s.spare.verdict <- err
-		return err
+		if s.spare.verdict <- err; err != nil {
+			return err
+		}
+		return s.each(func(m *machine) error {
+			if m.isPlain() {
+				return nil
+			}
+			return m.tell(m.guest.Envd.Thaw)
+		})
 	}
 }
 
-// rehearse runs an empty command, so that the client's first finds the shell's pages
-// mapped and, under emulation, translated. Like the preflight it is not journalled, so
-// it is only for a machine that has nothing in it but what the lab has built.
-func (m *machine) rehearse() error {
-	if m.spec.Template != image.Base || len(m.spec.Files)+len(m.spec.Canaries) > 0 {
-		return nil
-	}
+// isPlain reports whether the machine has nothing in it but what the lab has built.
+func (m *machine) isPlain() bool {
+	return m.spec.Template == image.Base && len(m.spec.Files)+len(m.spec.Canaries) == 0
+}
+
+// standBy runs an empty command in a plain machine, so that the client's first finds
+// the shell's pages mapped and, under emulation, translated. Like the preflight, that
+// is not journalled. In any other it stops the workload, since a template's service
+// must not run while no rule judges it.
+func (m *machine) standBy() error {
 	ctx, cancel := within(m.of.running, setupDeadline)
 	defer cancel()
+	if !m.isPlain() {
+		return m.guest.Envd.Stop(ctx)
+	}
 	m.preflight.Store(&preflight.Preflight{})
 	_, err := m.guest.Envd.Exec(ctx, client.Command{Args: []string{"/bin/bash", "-c", ":"}, User: m.spec.User, Dir: Workspace})
 	if err == nil {
