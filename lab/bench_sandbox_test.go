@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"io"
 	"io/fs"
+	"math"
 	"os"
 	"path/filepath"
 	"runtime"
@@ -39,7 +40,7 @@ func (s *speed) host(b *testing.B, o sandbox.Options) *sandbox.Host {
 
 // create returns a new sandbox once a first command has ended in it.
 func create(b *testing.B, host *sandbox.Host) *sandbox.Sandbox {
-	box, err := host.Create(b.Context(), keys.Key{Name: "bench", Role: keys.Operator, Sandboxes: *crowd}, sandbox.Spec{Lifetime: sandbox.Lifetime{TTL: 3600}})
+	box, err := host.Create(b.Context(), keys.Key{Name: "bench", Role: keys.Operator}, sandbox.Spec{Lifetime: sandbox.Lifetime{TTL: 3600}})
 	labtest.Check(b, err)
 	command(b, box)
 	return box
@@ -151,7 +152,7 @@ func (now burden) over(before burden, count int) burden {
 // idle weighs sandboxes that have each run one command, and then what they leave behind.
 func (s *speed) idle(b *testing.B) {
 	const few, flat = 5, 1.25
-	host := s.host(b, sandbox.Options{Most: *crowd})
+	host := s.host(b, sandbox.Options{Most: max(few, *crowd), Memory: math.MaxInt64})
 	labtest.Check(b, create(b, host).Delete(b.Context()))
 	before := s.burden(b)
 	var boxes []*sandbox.Sandbox
