@@ -9,8 +9,9 @@ package keeper
 import "syscall"
 
 const (
-	// Name is a keeper's in a list of processes, and Variable is what diverts it.
-	Name     = "amberlab-keeper"
+	// Name is a keeper's in a list of processes.
+	Name = "amberlab-keeper"
+	// Variable, in the environment of a PID 1, is what diverts it.
 	Variable = "AMBERLAB_KEEPER"
 	// patience is how many seconds a guest may run after its supervisor's last heartbeat.
 	patience = 3
@@ -34,7 +35,7 @@ func keep() {
 		stdin.Bits[0] = 1
 		n, err := syscall.Select(1, &stdin, nil, nil, &syscall.Timeval{Sec: patience})
 		switch {
-		case err == syscall.EINTR: //nolint:errorlint // syscall wraps nothing
+		case err == syscall.EINTR:
 		case err != nil:
 			return
 		case n == 0:
