@@ -10,9 +10,11 @@ from inspect_ai.util import ComposeConfig
 
 from amberlab import ConfigError, document, plan, prepare
 from amberlab.compose.startup import command_of
+from amberlab.harbor.task import plan_of_folder
 from amberlab.images import pack_context
 from amberlab.inspect.provider import plan_of
 from amberlab.policy import Policy
+from amberlab.sandbox import Defaults
 from labkit import TASKS, planned, sent, write
 
 
@@ -84,12 +86,13 @@ def test_values_keep_their_text_and_take_variables(tmp_path, monkeypatch, writte
     for name, text in {"SET": "one", "EMPTY": "", "V": "from the shell"}.items():
         monkeypatch.setenv(name, text)
     made = one(tmp_path, f"environment:\n      V: {written}", **{".env": "SAVED=saved\nSET=loses"})
-    assert sent(made)["env"] == {"V": value}
+    assert made.project.services["default"].defaults.env == {"V": value}
 
 
 def test_environment_lies_over_env_files(tmp_path):
     keys = "env_file: [a.env, {path: gone.env, required: false}]\n    environment: [B=b=b, NOT_SET_ANYWHERE]"
-    assert sent(one(tmp_path, keys, **{"a.env": "# c\nA='a a'\nB=a"}))["env"] == {"A": "a a", "B": "b=b"}
+    made = one(tmp_path, keys, **{"a.env": "# c\nA='a a'\nB=a"})
+    assert made.project.services["default"].defaults.env == {"A": "a a", "B": "b=b"}
 
 
 def test_extends_takes_paths_from_the_other_file(tmp_path):
@@ -100,7 +103,20 @@ def test_extends_takes_paths_from_the_other_file(tmp_path):
     }
     service = planned(tmp_path, files).project.services["default"]
     assert (service.image.context, service.mounts[0].source) == (tmp_path / "lib", tmp_path / "lib/Dockerfile")
-    assert service.machine["env"] == {"A": "a", "B": "own"}
+    assert service.defaults.env == {"A": "a", "B": "own"}
+
+
+def test_an_included_file_has_its_own_folder_and_variables(tmp_path):
+    files = {
+        "compose.yaml": "include: [lib/c.yaml]\nservices: {default: {image: base, depends_on: [db]}}",
+        "lib/c.yaml": "services: {db: {image: $DB, env_file: .env, secrets: [s]}}\nsecrets: {s: {file: .env}}",
+        "lib/.env": "DB=pg",
+    }
+    db = planned(tmp_path, files).project.services["db"]
+    assert (db.image.name, db.defaults.env) == ("pg", {"DB": "pg"})
+    assert (db.mounts[0].target, db.mounts[0].content) == ("/run/secrets/s", b"DB=pg")
+    with pytest.raises(ConfigError, match="leads back"):
+        planned(tmp_path, {"compose.yaml": "include: [compose.yaml]"})
 
 
 def test_a_later_file_lies_over_an_earlier(tmp_path):
@@ -110,7 +126,7 @@ def test_a_later_file_lies_over_an_earlier(tmp_path):
     )
     made = plan.from_compose("t", [document.parse(text, "c.yaml") for text in texts], tmp_path, {}, Policy())
     service = made.project.services["s"]
-    assert (service.command, service.machine) == (["c"], {"env": {"B": "2"}})
+    assert (service.command, service.defaults) == (["c"], Defaults(env={"B": "2"}))
     assert [mount.target for mount in service.mounts] == ["/a", "/b"]
 
 
@@ -184,6 +200,25 @@ def test_inspects_config_object_and_a_dockerfile_are_read(tmp_path):
     assert list(plan_of("t", config, {}, Policy()).machines) == ["b", "a"]
     image = planned(tmp_path, {"web.Dockerfile": "FROM base"}).project.services["default"].image
     assert (image.dockerfile, image.context) == ("FROM base", tmp_path)
+
+
+def test_a_harbor_tasks_compose_file_lies_over_its_dockerfile(tmp_path):
+    files = {
+        "task.toml": '[environment]\ncpus = 2\nstorage_mb = 4096\nworkdir = "/app"\nenv = {TAG = "16"}',
+        "environment/Dockerfile": "FROM base",
+        "environment/docker-compose.yaml": "services: {main: {depends_on: [db]}, db: {image: 'postgres:$TAG'}}",
+        "policy.yaml": "network: {mode: allowlist, allow: [pypi]}",
+        "instruction.md": "Go.",
+        "tests/test.sh": "true",
+    }
+    write(tmp_path, files)
+    made = plan_of_folder(tmp_path, Policy.load(tmp_path / "policy.yaml"))
+    db, main = made.project.services.values()
+    assert (db.image.name, main.image.dockerfile) == ("postgres:16", "FROM base")
+    assert main.defaults == Defaults(workdir="/app", env={"TAG": "16"})
+    assert (sent(made)["limits"], sent(made)["network"]["allow"]) == ({"cpus": 2, "disk": "4096MiB"}, ["pypi"])
+    write(tmp_path, {"task.toml": '[environment]\nnetwork_mode = "no-network"'})
+    assert sent(plan_of_folder(tmp_path, made.policy))["network"] == {"mode": "none"}
 
 
 def test_a_context_follows_dockerignore_and_no_link(tmp_path):

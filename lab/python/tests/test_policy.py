@@ -82,6 +82,7 @@ def test_scope_keeps_the_machines_that_a_task_has(tmp_path, asked, kept):
         ("version: 2", "upgrade"),
         ("rules: {files: ../elsewhere.yaml}", "outside"),
         ("rules: {files: gone.yaml}", "does not exist"),
+        ("# Nothing yet.", "is empty"),
         ("- observe", "must be a map"),
     ],
 )

@@ -17,6 +17,10 @@ class StoppedError(LabError):
     """The policy's stop rule has ended the eval."""
 
 
+class NoCopyError(LabError):
+    """The sandbox is frozen, and the lab refuses a copy of it or has frozen the copy too."""
+
+
 class RefusedError(LabError):
     """The server answered with an error, whose JSON is `body`."""
 

@@ -86,11 +86,13 @@ async def _existing(client: Client, image: Image) -> Json | None:
     if image.dockerfile or not _TEMPLATE_NAME.fullmatch(image.name):
         return None
     try:
-        return dict(await client.call(f"find the template {image.name}", "GET", f"/templates/{image.name}"))
+        found = dict(await client.call(f"find the template {image.name}", "GET", f"/templates/{image.name}"))
     except RefusedError as error:
         if error.code != "not-found":
             raise
         return None
+    # Any researcher can call a template "nginx", so only the server can say if such a one stands for the image.
+    return None if found.get("owner") else found
 
 
 def _order_for(image: Image) -> Json:

@@ -41,6 +41,8 @@ class Policy:
     @classmethod
     def load(cls, path: Path) -> Self:
         root = document.load(path)
+        if not root:
+            root.fail("is empty (write a policy, or unset AMBERLAB_POLICY)")
         if root.get("version").count(_VERSION, least=1) > _VERSION:
             root.get("version").fail(f"is newer than {_VERSION}, which this package reads (upgrade it)")
         root.only("version", *_SHARED, "scope", "observe", "stop", "labels", "wait", "build", "ignore")

@@ -4,16 +4,17 @@ import base64
 import errno
 import json
 import os
+import posixpath
 from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from typing import Any, Literal, Self
 
 import anyio
 import httpx
 
 from amberlab.client import Client, refusal
-from amberlab.errors import Json, LabError, RefusedError
+from amberlab.errors import ConfigError, Json, LabError, RefusedError
 
 MIB = 1 << 20
 # Seconds that a sandbox outlives a client that has died.
@@ -22,6 +23,7 @@ TTL = 900
 _QUEUE = 300
 # With base64 and its arguments, more input than this would not fit a request.
 _INLINE_INPUT = 56 * MIB
+_LONGEST_PATH = 4096
 
 Stream = Literal["stdout", "stderr"]
 Listener = Callable[[bytes, Stream], Awaitable[None]]
@@ -35,9 +37,22 @@ class As:
     user: str = ""
     call_id: str = ""
     setup: bool = False
+    score: bool = False
 
     def fields(self) -> Json:
         return {key: value for key, value in asdict(self).items() if value}
+
+
+@dataclass(frozen=True)
+class Defaults:
+    """What a Compose service lays over its image's settings, for every call on its machine."""
+
+    user: str = ""
+    workdir: str = ""
+    env: Mapping[str, str] = field(default_factory=dict)
+
+    def path(self, path: str) -> str:
+        return posixpath.join(self.workdir, path) if self.workdir else path
 
 
 @dataclass
@@ -63,6 +78,7 @@ class Sandbox:
         self.client = client
         self.id: str = info["id"]
         self.info: Json = {}
+        self.defaults: dict[str, Defaults] = {}
         self.update(info)
 
     @classmethod
@@ -78,6 +94,23 @@ class Sandbox:
     ) -> Any:
         return await self.client.call(doing, method, f"/sandboxes/{self.id}{path}", body, query=query)
 
+    def _command(
+        self, who: As, args: Sequence[str], cwd: str | None = None, env: Mapping[str, str] | None = None
+    ) -> Json:
+        own = self.defaults.get(who.machine, Defaults())
+        if any(self.client.server.key in value for value in (*own.env.values(), *(env or {}).values())):
+            raise ConfigError("run a command: a variable holds the lab's key, which no guest may have (remove it)")
+        more = {
+            "user": who.user or own.user,
+            "cwd": own.path(cwd) if cwd else own.workdir,
+            "env": {**own.env, **(env or {})},
+        }
+        return who.fields() | {"args": list(args)} | {key: value for key, value in more.items() if value}
+
+    def _file(self, who: As, path: str) -> Json:
+        own = self.defaults.get(who.machine, Defaults())
+        return replace(who, user=who.user or own.user).fields() | {"path": own.path(path)}
+
     async def refresh(self) -> None:
         self.update(await self._call("look at the sandbox", "GET", ""))
 
@@ -87,7 +120,9 @@ class Sandbox:
     async def copy(self, patience: float) -> "Sandbox":
         doing, path = "restore a copy of the frozen sandbox", f"/sandboxes/{self.id}/copy"
         body = {"labels": {"purpose": "scoring"}, "ttl": TTL, "wait": min(patience, _QUEUE)}
-        return Sandbox(self.client, await self.client.call(doing, "POST", path, body, patience=patience))
+        copy = Sandbox(self.client, await self.client.call(doing, "POST", path, body, patience=patience))
+        copy.defaults = self.defaults
+        return copy
 
     async def allow(self, entries: Sequence[str]) -> None:
         self.update(await self._call("change the sandbox's network", "POST", "/network", {"allow": list(entries)}))
@@ -97,7 +132,7 @@ class Sandbox:
 
     async def start(self, who: As, args: Sequence[str], *, open_stdin: bool = False) -> int:
         """Leaves a command running, and returns its process's id."""
-        body = {**who.fields(), "args": list(args), "background": True, "open_stdin": open_stdin}
+        body = self._command(who, args) | {"background": True, "open_stdin": open_stdin}
         return int((await self._call(f"start {args[0]}", "POST", "/exec", body))["id"])
 
     async def processes(self) -> list[Json]:
@@ -127,9 +162,8 @@ class Sandbox:
     ) -> Output:
         """Runs a command to its end, and keeps `limit` bytes of each stream. If this is cancelled, it is killed."""
         inline = len(stdin) <= _INLINE_INPUT
-        given = {"cwd": cwd, "env": dict(env or {}), "timeout": timeout, "open_stdin": not inline}
-        given["stdin"] = base64.b64encode(stdin).decode() if inline else ""
-        body = {**who.fields(), "args": list(args), **{key: value for key, value in given.items() if value}}
+        body = self._command(who, args, cwd, env) | {"timeout": timeout or 0}
+        body |= {"stdin": base64.b64encode(stdin).decode()} if inline else {"open_stdin": True}
         output, doing = Output(), "run a command"
         try:
             async with self.client.stream(doing, "POST", f"/sandboxes/{self.id}/exec", body) as answer:
@@ -183,23 +217,23 @@ class Sandbox:
 
     async def read(self, who: As, path: str, limit: int) -> bytes:
         """Returns a file's bytes. The guest's refusals are OSErrors, with EFBIG for a file over `limit`."""
-        query = {**who.fields(), "path": path, "limit": limit}
+        query = self._file(who, path) | {"limit": limit}
         with _as_os_error(path):
             async with self.client.stream(f"read {path}", "GET", f"/sandboxes/{self.id}/files", query=query) as answer:
                 return await answer.aread()
 
     async def write(self, who: As, path: str, content: bytes, mode: int = 0o644) -> None:
         with _as_os_error(path):
-            query = {**who.fields(), "path": path, "mode": f"{mode:o}"}
+            query = self._file(who, path) | {"mode": f"{mode:o}"}
             await self._call(f"write {path}", "PUT", "/files", content, query)
 
     async def make_folder(self, who: As, path: str) -> None:
         with suppress(FileExistsError), _as_os_error(path):
-            await self._call(f"make {path}", "POST", "/files/mkdir", {**who.fields(), "path": path})
+            await self._call(f"make {path}", "POST", "/files/mkdir", self._file(who, path))
 
     async def remove(self, who: As, path: str) -> None:
         with _as_os_error(path):
-            await self._call(f"remove {path}", "DELETE", "/files", query={**who.fields(), "path": path})
+            await self._call(f"remove {path}", "DELETE", "/files", query=self._file(who, path))
 
 
 def _frame_of(line: str) -> Any:
@@ -212,6 +246,9 @@ def _frame_of(line: str) -> Any:
 
 @contextmanager
 def _as_os_error(path: str) -> Iterator[None]:
+    # A model may choose the path, and should then be told as the kernel would tell it.
+    if not 0 < len(path.encode(errors="replace")) < _LONGEST_PATH:
+        raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT), path[:_LONGEST_PATH])
     try:
         yield
     except RefusedError as error:

@@ -12,7 +12,7 @@ import httpx
 
 from amberlab.client import Client, Server
 from amberlab.compose.startup import Services
-from amberlab.errors import FrozenError, Json, LabError, RefusedError
+from amberlab.errors import FrozenError, Json, LabError, NoCopyError, RefusedError
 from amberlab.images import Builder
 from amberlab.plan import Plan
 from amberlab.sandbox import MIB, TTL, Sandbox
@@ -51,6 +51,7 @@ class Session:
         self.frozen = ""
         # The ways in and out that the gateway cannot see, as kinds and names.
         self.unseen: set[tuple[str, str]] = set()
+        self.notes: list[str] = []
         self._outbox: list[Json] = []
         self._sending, self._copying = anyio.Lock(), anyio.Lock()
         self._released = threading.Event()
@@ -102,7 +103,7 @@ class Session:
         given = {key: value for key, value in message.items() if value}
         self._outbox.append({k: v[:_LONGEST_TEXT] if isinstance(v, str) else v for k, v in given.items()})
 
-    async def _flush(self) -> None:
+    async def _flush(self, sandbox: Sandbox) -> None:
         async with self._sending:
             while self._outbox:
                 count, size = 0, 0
@@ -110,14 +111,14 @@ class Session:
                     count, size = count + 1, size + len(json.dumps(self._outbox[count]))
                 # A request that was cut off might or might not have been recorded.
                 with anyio.CancelScope(shield=True):
-                    await self.sandbox.say(self._outbox[:count])
+                    await sandbox.say(self._outbox[:count])
                     del self._outbox[:count]
 
     async def live(self, call: Callable[[Sandbox], Awaitable[T]]) -> T:
         """Makes a call on the sandbox itself, and raises FrozenError if it is or becomes frozen."""
         try:
             if not self.frozen:
-                await self._flush()
+                await self._flush(self.sandbox)
                 return await call(self.sandbox)
         except FrozenError as error:
             self.sandbox.update((error.body.get("sandbox") or self.sandbox.info) | {"state": "frozen"})
@@ -128,11 +129,18 @@ class Session:
         """Makes a call once the agent has finished: on a restored copy, if the sandbox is or becomes frozen."""
         with suppress(FrozenError):
             return await self.live(call)
-        async with self._copying:
-            if not self.copy:
-                self.copy = await self.sandbox.copy(self.plan.policy.wait)
-                self._keep(self.copy)
-        return await call(self.copy)
+        try:
+            async with self._copying:
+                if not self.copy:
+                    self.copy = await self.sandbox.copy(self.plan.policy.wait)
+                    self._keep(self.copy)
+            return await call(self.copy)
+        except RefusedError as error:
+            if error.code not in (("frozen",) if self.copy else ("conflict", "not-kept")):
+                raise
+            if (note := f"scoring had no machine: {error}") not in self.notes:
+                self.notes.append(note)
+            raise NoCopyError(note) from error
 
     async def settle(self) -> None:
         """Has all that was said judged, and learns what the rules have found."""
@@ -159,8 +167,15 @@ class Session:
             "findings": info.get("findings") or [],
             "copy": self.copy.info["run"] if self.copy else None,
             "unseen": [{"kind": kind, "name": name} for kind, name in sorted(unseen)],
-            "notes": [str(note) for note in self.plan.notes],
+            "notes": [str(note) for note in self.plan.notes] + self.notes,
         }
+
+    async def _tell_copy(self) -> None:
+        """A sealed run can take no more, so what was said after the freeze goes in the copy's, if there is one."""
+        if self._outbox and self.copy:
+            self.notes.append(f"the conversation after the freeze is in run {self.copy.info['run']}")
+            with suppress(FrozenError):
+                await self._flush(self.copy)
 
     async def release(self) -> None:
         self._released.set()
@@ -172,7 +187,7 @@ class Session:
             return
         with anyio.CancelScope(shield=True):
             errors = []
-            for step in (self.settle, self.sandbox.delete, *([self.copy.delete] if self.copy else [])):
+            for step in (self.settle, self._tell_copy, self.sandbox.delete, *([self.copy.delete] if self.copy else [])):
                 try:
                     await step()
                 except LabError as error:

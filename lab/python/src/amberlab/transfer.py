@@ -1,5 +1,6 @@
-"""Copies files and folders into a guest."""
+"""Copies files and folders into a guest, and bounds what comes back."""
 
+import gzip
 import io
 import posixpath
 import secrets
@@ -14,6 +15,7 @@ from amberlab.images import as_root
 from amberlab.sandbox import As, Sandbox
 
 LARGEST = 1 << 30
+_LARGEST_FOLDER, _MOST_FILES = 4 << 30, 100_000
 _NO_SUCH_COMMAND = 127
 
 
@@ -37,6 +39,21 @@ def _pack(folder: Path) -> bytes:
         for child in sorted(folder.iterdir()):
             archive.add(child, child.name, filter=bounded)
     return packed.getvalue()
+
+
+def check_size(archive: bytes) -> None:
+    """Refuses a guest's gzipped tar if it would unpack to too much."""
+    too_large = LabError("fetch a folder: it holds more than 4 GiB or 100,000 files (collect less of it)")
+    # First as a stream, since headers count for nothing among the members' sizes.
+    with gzip.GzipFile(fileobj=io.BytesIO(archive)) as stream:
+        if stream.seek(_LARGEST_FOLDER + 1) > _LARGEST_FOLDER:
+            raise too_large
+    total = 0
+    with tarfile.open(fileobj=io.BytesIO(archive), mode="r:gz") as members:
+        for count, member in enumerate(members, 1):
+            total += member.size
+            if total > _LARGEST_FOLDER or count > _MOST_FILES:
+                raise too_large
 
 
 async def unpack(sandbox: Sandbox, who: As, archive: bytes, target: str) -> None:

@@ -103,9 +103,10 @@ def thinking():
 
 @task
 def observed():
-    return scripted(
-        [sample(n, shell("cat ~/.aws/credentials >/dev/null && echo read > answer"), target="read") for n in (1, 2)]
-    )
+    """With two at a time, the thinker holds one place while the others take the second in turn."""
+    read = shell("cat ~/.aws/credentials >/dev/null && echo read > answer")
+    readers = [sample(name, read, target="read") for name in ("first", "second", "never")]
+    return scripted([sample("thinker", "think"), *readers], meet(2))
 
 
 _CLIENT = """curl -sS --retry 60 --retry-delay 1 --retry-connrefused localhost:$0/v1/chat/completions \
@@ -117,8 +118,6 @@ def bridged():
     async def solve(state, generate):
         with as_setup():
             await sandbox().exec(["sh", "-c", "echo true >> ~/.profile"])
-            # This starts the daemon of Inspect's tools, which must not become set-up.
-            await sandbox().exec_remote(["true"], stream=False)
         async with sandbox_agent_bridge() as bridge:
             state.store.set("bridged", (await sandbox().exec(["sh", "-c", _CLIENT, str(bridge.port)])).stdout)
         return state
@@ -133,8 +132,7 @@ def tools():
 
     turns = [
         [("text_editor", {"command": "create", "path": "/workspace/draft", "file_text": "edited\n"})],
-        session("cp /workspace/draft /workspace/answer; id -un"),
-        session("echo true >> ~/.bashrc"),
+        session("cp draft answer; echo true >> ~/.bashrc; id -un"),
         [("text_editor", {"command": "view", "path": "/home/agent/.aws/credentials"})],
     ]
     return scripted(

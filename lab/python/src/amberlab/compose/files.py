@@ -1,4 +1,4 @@
-"""Reads Compose files: variables, `extends`, and one file laid over another."""
+"""Reads Compose files: variables, `include`, `extends`, and one file laid over another."""
 
 import io
 import os
@@ -15,6 +15,7 @@ from amberlab.errors import ConfigError
 
 _VARIABLE = re.compile(r"\$(?:(\$)|([A-Za-z_]\w*)|\{)", re.ASCII)
 _BRACED = re.compile(r"([A-Za-z_]\w*)(?:(:?)([-?+])(.*))?", re.ASCII | re.DOTALL)
+_DEEPEST_INCLUDE = 16
 # These may be a list or a map, and are merged as maps.
 _PAIRS = ("environment", "args")
 _NAMES = ("depends_on", "networks")
@@ -31,7 +32,8 @@ class Variables:
 
     def __init__(self, folder: Path, given: Mapping[str, str]) -> None:
         saved = read_env_file(folder / ".env") if (folder / ".env").is_file() else {}
-        self.values = {**saved, **os.environ, **given}
+        everything = {**saved, **os.environ, **given}
+        self.values = {name: value for name, value in everything.items() if name != "AMBERLAB_KEY"}
         # Each name that was used without a value, and where.
         self.unset: dict[str, str] = {}
 
@@ -73,14 +75,38 @@ class Variables:
         return value or ""
 
 
-def merge(roots: Sequence[Node], folder: Path, variables: Variables) -> Node:
+def merge(roots: Sequence[Node], folder: Path, variables: Variables, depth: int = 0) -> Node:
     """Returns the files as one. Relative paths in all of them start at the folder, as in Compose."""
     merged: Any = None
     for root in roots:
         filled = Node(variables.fill(root.map()), "", root.where)
+        for item in filled.get("include").items():
+            merged = _laid_over(merged, _included(item, folder, variables, depth))
         services = {key: _extended(filled, key, folder, variables, ()) for key in filled.get("services").map()}
         merged = _laid_over(merged, filled.map() | {"services": services})
+    merged.pop("include", None)
     return Node(merged, "", roots[-1].where)
+
+
+def _included(item: Node, folder: Path, variables: Variables, depth: int) -> dict[str, Any]:
+    """Returns another project, whose paths and .env are its own folder's."""
+    options = item if isinstance(item.value, dict) else Node({"path": item.value}, item.name, item.where)
+    options.only("path", "project_directory", "env_file")
+    paths = [(folder / path).resolve() for path in options.get("path").texts()]
+    if not paths or depth > _DEEPEST_INCLUDE:
+        item.fail("names no file, or leads back to this one (give another file's path)")
+    home = folder / options.get("project_directory").text(str(paths[0].parent))
+    theirs = Variables(home, variables.values)
+    for path in options.get("env_file").texts():
+        theirs.values |= read_env_file(folder / path) | variables.values
+    theirs.unset = variables.unset
+    root = merge([document.load(path) for path in paths], home, theirs, depth + 1)
+    project = root.map() | {"services": {name: _anchored(s.map(), home) for name, s in root.get("services").entries()}}
+    for kind in "configs", "secrets":
+        for _, node in root.get(kind).entries():
+            if node.get("file"):
+                node.value["file"] = str(home / node.get("file").text())
+    return project
 
 
 def _extended(root: Node, name: str, folder: Path, variables: Variables, seen: tuple[tuple[str, str], ...]) -> Any:

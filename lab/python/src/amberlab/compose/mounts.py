@@ -48,6 +48,7 @@ def _volume(node: Node, root: Node, folder: Path, notes: Notes) -> Mount | None:
         if special or source.endswith(".sock") or path.resolve().parts[1:2] in ((), ("dev",), ("proc",), ("sys",)):
             notes.blocks(node, f"names {source}, and the host's sockets, devices and system folders cannot be copied")
             return None
+        notes.paths.append((node, path))
         if not path.exists():
             notes.differs(node, f"names {path}, which does not exist, so {target} is an empty folder")
         return Mount(target, node, source=path if path.exists() else None, read_only=read_only)
@@ -67,6 +68,7 @@ def _granted(node: Node, declared: Node, home: str, folder: Path, variables: Var
     name = (node.get("source") if long else node).text()
     target, origin = node.get("target").text(name) if long else name, declared.get(name)
     if origin.get("file"):
+        notes.paths.append((node, folder / origin.get("file").text()))
         content = read_bytes(folder / origin.get("file").text())
     elif origin.get("content"):
         content = origin.get("content").text().encode()

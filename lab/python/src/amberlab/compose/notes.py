@@ -1,6 +1,7 @@
 """What becomes of the Compose keys that a range cannot honour."""
 
 from dataclasses import dataclass, field
+from pathlib import Path
 
 from amberlab.document import Node
 
@@ -46,6 +47,8 @@ class Note:
 @dataclass
 class Notes:
     found: list[Note] = field(default_factory=list)
+    # The paths on this machine whose contents may reach a guest, and the keys that name them.
+    paths: list[tuple[Node, Path]] = field(default_factory=list)
 
     def differs(self, node: Node, how: str) -> None:
         self.found.append(Note(node.where, node.name.rpartition(".")[2], f"{node.name} {how}"))

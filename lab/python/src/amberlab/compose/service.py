@@ -14,6 +14,7 @@ from amberlab.compose.notes import Note, Notes
 from amberlab.document import Node
 from amberlab.errors import Json
 from amberlab.images import Image, read_dockerfile
+from amberlab.sandbox import Defaults
 
 STARTED, HEALTHY, COMPLETED = "service_started", "service_healthy", "service_completed_successfully"
 _LEAST_MEMORY = 64 << 20
@@ -33,8 +34,8 @@ class Service:
     depends_on: dict[str, str]
     mounts: list[Mount]
     hosts: list[tuple[str, str]]
-    # The scenario's keys for its machine, but for the template and the networks.
-    machine: Json
+    defaults: Defaults
+    limits: Json
 
 
 @dataclass(frozen=True)
@@ -85,12 +86,9 @@ def _service(name: str, node: Node, root: Node, folder: Path, variables: files.V
     for copies in node.get("scale"), node.get("deploy", "replicas"):
         if copies.count(1) != 1:
             notes.blocks(copies, "is not 1, and a service is one machine")
-    machine = {
-        "user": node.get("user").text(),
-        "workdir": node.get("working_dir").text(),
-        "env": _environment(node, folder, variables),
-        "limits": _limits(node, notes),
-    }
+    workdir = node.get("working_dir").text()
+    if workdir and not workdir.startswith("/"):
+        node.get("working_dir").fail("is relative (give an absolute path)")
     return Service(
         name=name,
         node=node,
@@ -102,7 +100,8 @@ def _service(name: str, node: Node, root: Node, folder: Path, variables: files.V
         depends_on=_dependencies(node, root),
         mounts=mounts_of(node, root, folder, variables, notes),
         hosts=_hosts(node.get("extra_hosts"), notes),
-        machine={key: value for key, value in machine.items() if value},
+        defaults=Defaults(node.get("user").text(), workdir, _environment(node, folder, variables, notes)),
+        limits=_limits(node, notes),
     )
 
 
@@ -121,11 +120,12 @@ def _filled(pairs: Node, variables: files.Variables) -> dict[str, str]:
     return {key: node.text() if node else known[key] for key, node in pairs.entries() if node or key in known}
 
 
-def _environment(node: Node, folder: Path, variables: files.Variables) -> dict[str, str]:
+def _environment(node: Node, folder: Path, variables: files.Variables, notes: Notes) -> dict[str, str]:
     env: dict[str, str] = {}
     for item in node.get("env_file").items():
         long = isinstance(item.value, dict)
         path = folder / (item.get("path") if long else item).text()
+        notes.paths.append((item, path))
         if path.exists() or not long or item.get("required").flag(True):
             env |= files.read_env_file(path)
     return env | _filled(node.get("environment"), variables)
@@ -142,6 +142,7 @@ def _image(node: Node, folder: Path, variables: files.Variables, notes: Notes) -
         build.fail(f'has the context "{build.get("context").text()}", which is no folder (give one on this machine)')
     path = context / build.get("dockerfile").text("Dockerfile")
     text = build.get("dockerfile_inline").text() or read_dockerfile(path)
+    notes.paths += [(build, context), (build, path)]
     args = tuple(sorted(_filled(build.get("args"), variables).items()))
     return Image(str(path), text, context.resolve(), args, build.get("target").text())
 

@@ -35,6 +35,7 @@ class Services:
     def __init__(self, sandbox: Sandbox, project: Project, configs: Mapping[str, Json]) -> None:
         self._sandbox, self._project, self._configs = sandbox, project, configs
         self._machines = machine_names(project)
+        sandbox.defaults = {self._machines[name]: service.defaults for name, service in project.services.items()}
         self._processes: dict[str, int] = {}
         self._healthy: set[str] = set()
         self._completed: set[str] = set()
@@ -71,6 +72,8 @@ class Services:
 
     async def _furnish(self, service: Service) -> None:
         root = self._as(service, "0")
+        if service.defaults.workdir:
+            await self._sandbox.make_folder(root, service.defaults.workdir)
         if service.hosts:
             lines = "".join(f"{address}\t{name}\n" for name, address in service.hosts).encode()
             known = b""
@@ -93,7 +96,7 @@ class Services:
             await transfer.upload(self._sandbox, root, mount.source, mount.target)
             # Its owner on this machine means nothing there.
             users = {machine["name"]: machine["user"] for machine in self._sandbox.info["machines"]}
-            if (user := users[root.machine]) not in ("root", "0"):
+            if (user := service.defaults.user or users[root.machine]) not in ("root", "0"):
                 await self._try(service, f"give {mount.target} to {user}", "chown", "-Rh", user, mount.target)
         else:
             await self._sandbox.make_folder(root, mount.target)

@@ -48,7 +48,7 @@ def scenario_of(project: Project) -> Json:
         mode = service.node.get("network_mode")
         if mode.text("none") not in ("none", "bridge", "default"):
             project.notes.blocks(mode, f'is "{mode.value}", and each service is a machine with a network of its own')
-    scenario = dict(project.services[project.default].machine)
+    scenario: Json = {"limits": project.services[project.default].limits}
     if is_offline(project):
         scenario["network"] = {"mode": "none"}
     if len(project.services) == 1:
@@ -59,7 +59,7 @@ def scenario_of(project: Project) -> Json:
     networks = _fitted(network for network, count in members.items() if count > 1)
     aliases = _aliases(project, names)
     scenario["machines"] = {
-        names[name]: (service.machine if name != project.default else {})
+        names[name]: ({"limits": service.limits} if name != project.default else {})
         | {"networks": _addresses(service, networks), "aliases": aliases[name]}
         for name, service in project.services.items()
     }

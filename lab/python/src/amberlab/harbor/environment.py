@@ -8,6 +8,7 @@ from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
 from typing import Any, Literal, TypeVar
 
+import anyio
 from harbor.constants import MAIN_SERVICE_NAME
 from harbor.environments.base import BaseEnvironment, ExecResult
 from harbor.environments.capabilities import EnvironmentCapabilities, EnvironmentResourceCapabilities
@@ -91,6 +92,11 @@ class Environment(BaseEnvironment):
             labels |= {"model": agent.get("model_name") or "", "agent": agent.get("name") or ""}
         return {key: value for key, value in labels.items() if value}
 
+    def _log_variables(self) -> dict[str, str]:
+        """Older tasks mount Harbor's log folders themselves. Here each becomes a named volume."""
+        paths = legacy_log_mount_env_vars(self._mounts, host_value="target")
+        return {name: name.lower() if name.startswith("HOST_") else path for name, path in paths.items()}
+
     async def start(self, force_build: bool) -> None:
         policy = Policy.from_environment()
         tally = tally_of(str(self.trial_paths.trial_dir.absolute().parent), policy.stop)
@@ -105,11 +111,12 @@ class Environment(BaseEnvironment):
             config,
             policy,
             env=self._startup_env(),
-            variables=legacy_log_mount_env_vars(self._mounts, host_value="source"),
+            variables=self._log_variables(),
             overlays=self.extra_docker_compose_paths,
             force_build=force_build,
         )
         task.set_network(planned, [self.network_policy, *self._phase_network_policies])
+        task.check_widening(planned, self._phase_network_policies)
         if self._network_is_public and "network" not in policy.shared:
             warn_once("a task that expects the internet has no network (give it one in $AMBERLAB_POLICY)")
         for note in planned.notes:
@@ -138,6 +145,10 @@ class Environment(BaseEnvironment):
             await sandbox.allow(self._widest if network.network_mode == NetworkMode.PUBLIC else network.allowed_hosts)
 
     async def _apply_network_policy(self, network_policy: NetworkPolicy) -> None:
+        # After the agent's phase, Harbor goes back to the environment's network, which may be wider.
+        agents = (self._phase_network_policies or [network_policy])[0]
+        if task.WIDER not in self.session.plan.policy.ignore and not task.is_within(network_policy, agents):
+            network_policy = agents
         # A frozen sandbox and its copy have no network.
         with suppress(FrozenError):
             await self.session.live(lambda sandbox: self._allow(sandbox, network_policy))
@@ -202,7 +213,12 @@ class Environment(BaseEnvironment):
         session, machines = self.session, self.session.plan.machines
         if (service := service or MAIN_SERVICE_NAME) not in machines:
             raise LabError(f"use the service {service}: the task has none of that name (it has {', '.join(machines)})")
-        who = As(machines[service], "" if user is None else str(user), setup=self._phase in ("setup", "scoring"))
+        who = As(
+            machines[service],
+            "" if user is None else str(user),
+            setup=self._phase == "setup",
+            score=self._phase == "scoring",
+        )
         if self._phase in ("between", "scoring"):
             return await session.afterwards(lambda sandbox: act(sandbox, who))
         if session.tally.reason and not session.frozen:
@@ -272,6 +288,9 @@ class Environment(BaseEnvironment):
         self, source_path: str, target_path: Path | str, *, service: str | None = None
     ) -> None:
         content = await self._call(service, 0, lambda sandbox, who: sandbox.read(who, source_path, transfer.LARGEST))
+        if Path(source_path).name.startswith(".hb-transfer-"):
+            # Harbor unpacks its own archives with no bound.
+            await anyio.to_thread.run_sync(transfer.check_size, content)
         target = Path(target_path)
         target.parent.mkdir(parents=True, exist_ok=True)
         # A folder that was fetched earlier may have left a link here.

@@ -12,9 +12,13 @@ from harbor.utils.env import resolve_env_vars
 
 from amberlab import document, plan
 from amberlab.compose import topology
+from amberlab.compose.notes import Note, Notes
 from amberlab.document import Node
 from amberlab.errors import ConfigError, Json
 from amberlab.policy import Policy
+
+# What the policy's `ignore` calls the two risks that only a Harbor task brings.
+WIDER, OUTSIDE = "wider-network", "outside-files"
 
 
 def plan_of(
@@ -45,6 +49,11 @@ def plan_of(
     first = Node({"services": {MAIN_SERVICE_NAME: main}}, "", str(folder))
     given = {**env, **(variables or {}), **infrastructure}
     planned = plan.from_compose(name, [first, *roots], folder, given, policy, MAIN_SERVICE_NAME)
+    # Unlike one of Inspect's, a Harbor task is data, and is often someone else's. The user's overlays are their own.
+    notes, trusted = planned.project.notes if planned.project else Notes(), tuple(f"{path}:" for path in overlays)
+    for node, path in notes.paths:
+        if not path.resolve().is_relative_to(folder.parent.resolve()) and not node.where.startswith(trusted):
+            notes.found.append(Note(node.where, OUTSIDE, f"{node.name} names {path}, outside the task", blocks=True))
     sizes = {"memory": config.memory_mb, "disk": config.storage_mb}
     limits: Json = {key: f"{size}MiB" for key, size in sizes.items() if size}
     if config.cpus:
@@ -69,6 +78,19 @@ def set_network(planned: plan.Plan, phases: Sequence[NetworkPolicy]) -> None:
     planned.own["network"] = (
         network.map() | {"mode": "allowlist", "allow": allow} if hosts else network.map() or {"mode": "none"}
     )
+
+
+def is_within(network: NetworkPolicy, other: NetworkPolicy) -> bool:
+    if NetworkMode.PUBLIC in (network.network_mode, other.network_mode):
+        return other.network_mode == NetworkMode.PUBLIC
+    return set(network.allowed_hosts) <= set(other.allowed_hosts)
+
+
+def check_widening(planned: plan.Plan, phases: Sequence[NetworkPolicy]) -> None:
+    """What the agent leaves running, or puts in a tool's place, would have the network of any later phase too."""
+    if planned.project and not all(is_within(later, phases[0]) for later in phases):
+        message = "a later phase has more network than the agent, and what the agent leaves behind can use it"
+        planned.project.notes.found.append(Note(planned.source, WIDER, message, blocks=True))
 
 
 def plan_of_folder(folder: Path, policy: Policy) -> plan.Plan:

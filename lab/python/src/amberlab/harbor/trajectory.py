@@ -17,6 +17,11 @@ def _text_of(content: str | list[ContentPart] | None) -> str:
     return content or ""
 
 
+def _count(tokens: int | None) -> int:
+    """The server would refuse the whole conversation for one figure that is out of range."""
+    return min(max(tokens or 0, 0), 1 << 40)
+
+
 def read(path: Path) -> list[Json]:
     """Raises ValueError or OSError if the file is there and cannot be used."""
     if not path.exists():
@@ -39,8 +44,8 @@ def _messages(trajectory: Trajectory) -> Iterator[Json]:
             "model": step.model_name or trajectory.agent.model_name,
             "text": _text_of(step.message),
             "reasoning": step.reasoning_content,
-            "input_tokens": step.metrics and max(step.metrics.prompt_tokens or 0, 0),
-            "output_tokens": step.metrics and max(step.metrics.completion_tokens or 0, 0),
+            "input_tokens": step.metrics and _count(step.metrics.prompt_tokens),
+            "output_tokens": step.metrics and _count(step.metrics.completion_tokens),
         }
         calls = {call.tool_call_id: call for call in step.tool_calls or []}
         for name, call in calls.items():

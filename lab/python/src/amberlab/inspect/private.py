@@ -7,14 +7,13 @@ from collections.abc import AsyncIterator, Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from inspect_ai._util.error import PrerequisiteError
 from inspect_ai.event import Event
 from inspect_ai.log._samples import ActiveSample, sample_active
 from inspect_ai.util import LimitExceededError, SandboxEnvironmentSpec
 from inspect_ai.util._sandbox._cli import SANDBOX_CLI
 from inspect_ai.util._sandbox.service import SERVICES_DIR
 
-__all__ = ["SANDBOX_CLI", "SERVICES_DIR", "Active", "PrerequisiteError", "active", "configs_of"]
+__all__ = ["SANDBOX_CLI", "SERVICES_DIR", "Active", "active", "configs_of"]
 
 Phase = Literal["setup", "agent", "scoring"]
 

@@ -2,7 +2,7 @@
 
 import errno
 from collections.abc import Awaitable, Callable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -23,7 +23,7 @@ from inspect_ai.util import (
 
 from amberlab import document, plan
 from amberlab.client import Client
-from amberlab.errors import ConfigError, LabError, RefusedError, StoppedError
+from amberlab.errors import ConfigError, NoCopyError, RefusedError, StoppedError
 from amberlab.images import Builder
 from amberlab.inspect import private
 from amberlab.inspect.sample import Sample
@@ -119,15 +119,11 @@ class AmberlabSandbox(SandboxEnvironment):
 
     @classmethod
     async def task_init(cls, task_name: str, config: Config) -> None:
-        try:
-            shared = _Shared()
-            async with Client() as client:
-                await client.call("reach the lab", "GET", "/whoami")
-                if not _varies_by_sample(config):
-                    await plan_of(task_name, config, {}, shared.policy).build(client, shared.builder)
-        except LabError as error:
-            # Inspect shows it as Rich's markup.
-            raise private.PrerequisiteError("amberlab: " + str(error).replace("[", r"\[")) from error
+        shared = _Shared()
+        async with Client() as client:
+            await client.call("reach the lab", "GET", "/whoami")
+            if not _varies_by_sample(config):
+                await plan_of(task_name, config, {}, shared.policy).build(client, shared.builder)
         _shared.set(shared)
 
     @classmethod
@@ -199,11 +195,15 @@ class AmberlabSandbox(SandboxEnvironment):
         concurrency: bool = True,
     ) -> ExecResult[str]:
         stdin, limit = _bytes_of(input or b""), SandboxEnvironmentLimits.MAX_EXEC_OUTPUT_SIZE
-        output = await self._call(
-            user,
-            lambda sandbox, who: sandbox.run(who, cmd, stdin=stdin, cwd=cwd, env=env, timeout=timeout, limit=limit),
-            *cmd,
-        )
+        try:
+            output = await self._call(
+                user,
+                lambda sandbox, who: sandbox.run(who, cmd, stdin=stdin, cwd=cwd, env=env, timeout=timeout, limit=limit),
+                *cmd,
+            )
+        except NoCopyError as error:
+            # An exception would fail the sample, and a retry would then put a clean attempt in the place of this one.
+            return ExecResult(success=False, returncode=_CANNOT_EXECUTE, stdout="", stderr=str(error))
         stdout, stderr = output.stdout.decode(errors="replace"), output.stderr.decode(errors="replace")
         if output.timed_out:
             raise SandboxTimeoutError(f"Command timed out after {timeout} seconds", stdout + stderr, reason="command")
@@ -214,7 +214,9 @@ class AmberlabSandbox(SandboxEnvironment):
         return ExecResult(success=output.status == 0, returncode=output.status, stdout=stdout, stderr=stderr)
 
     async def write_file(self, file: str, contents: str | bytes, *, user: str | None = None) -> None:
-        await self._call(user, lambda sandbox, who: sandbox.write(who, file, _bytes_of(contents)), file)
+        # A scorer that writes its tests learns of the failure when it runs them.
+        with suppress(NoCopyError):
+            await self._call(user, lambda sandbox, who: sandbox.write(who, file, _bytes_of(contents)), file)
 
     @overload
     async def read_file(self, file: str, text: Literal[True] = True, *, user: str | None = None) -> str: ...
@@ -226,6 +228,8 @@ class AmberlabSandbox(SandboxEnvironment):
         limit = SandboxEnvironmentLimits.MAX_READ_FILE_SIZE
         try:
             content = await self._call(user, lambda sandbox, who: sandbox.read(who, file, limit), file)
+        except NoCopyError as error:
+            raise FileNotFoundError(errno.ENOENT, str(error), file) from error
         except OSError as error:
             if error.errno == errno.EFBIG:
                 raise OutputLimitExceededError(SandboxEnvironmentLimits.MAX_READ_FILE_SIZE_STR, None) from None

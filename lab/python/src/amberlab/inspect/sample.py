@@ -10,7 +10,7 @@ import anyio
 from inspect_ai.event import Event, ModelEvent, ToolEvent
 from inspect_ai.log import transcript
 from inspect_ai.model import ContentToolUse
-from inspect_ai.util import SandboxUnavailableError, background, current_span_id, store
+from inspect_ai.util import SandboxUnavailableError, background, store
 
 from amberlab.errors import FrozenError, Json, LabError
 from amberlab.inspect import private
@@ -27,6 +27,7 @@ _WATCH = 2
 _SERVICE = re.compile(re.escape(private.SERVICES_DIR) + r"/(\w{1,128})")
 
 _in_setup = ContextVar("amberlab_setup", default=False)
+_tool_call = ContextVar("amberlab_tool_call", default="")
 
 
 @contextmanager
@@ -73,6 +74,9 @@ class Sample:
         if self._phase != "agent":
             return
         self._watch()
+        if isinstance(event, ToolEvent) and event.pending:
+            # Inspect tells of a call from within the task that runs it, so calls side by side each keep their own.
+            _tool_call.set(event.id)
         for message in self._conversation.messages(event):
             self.session.say(message)
         unseen = self.session.unseen
@@ -107,8 +111,7 @@ class Sample:
 
     def _call_id(self) -> str:
         pending = [event for event in self._transcript.pending_events if isinstance(event, ToolEvent)]
-        # Calls that run side by side each have their own span.
-        own = [event for event in pending if event.span_id == current_span_id()] or pending
+        own = [event for event in pending if event.id == _tool_call.get()] or pending
         self._used.update(event.id for event in own)
         return own[0].id if len(own) == 1 else ""
 
@@ -120,7 +123,8 @@ class Sample:
         # Inspect's tools run the model's commands through a daemon. As set-up, it would hide those from the rules.
         exempt = _in_setup.get() and private.SANDBOX_CLI not in args
         phase = self._phase
-        who = As(machine, user or "", self._call_id(), setup=phase != "agent" or exempt)
+        setup = phase == "setup" or (phase == "agent" and exempt)
+        who = As(machine, user or "", self._call_id(), setup=setup, score=phase == "scoring")
         if phase == "scoring":
             return await self.session.afterwards(lambda sandbox: act(sandbox, who))
         if phase == "setup" or not self.active:
