@@ -57,6 +57,8 @@ var tampering = map[string]struct{ op, script string }{
 	"leave_the_cgroup":      {"cgroup", "echo $$ >/sys/fs/cgroup/cgroup.procs"},
 	"lift_its_limits":       {"cgroup", "echo max >/sys/fs/cgroup/memory.max"},
 	"take_envd_in":          {"cgroup", "mkdir /sys/fs/cgroup/mine && echo 1 >/sys/fs/cgroup/mine/cgroup.procs"},
+	"take_it_in_powerless":  {"cgroup", "mkdir /sys/fs/cgroup/bare && setpriv --bounding-set -all sh -c 'echo 1 >/sys/fs/cgroup/bare/cgroup.procs'"},
+	"take_it_in_by_unshare": {"cgroup", "mkdir /sys/fs/cgroup/inner && unshare -Ur sh -c 'echo 1 >/sys/fs/cgroup/inner/cgroup.procs'"},
 	"take_a_link":           {"bpf", "call 321 30 w:1 12"},
 	"take_a_program":        {"bpf", "for id in $(seq 5 40); do call 321 13 w:$id 12 || exit; done"},
 	"take_a_map":            {"bpf", "for id in $(seq 1 40); do [ $(call 321 14 w:$id 12) = -1 ] && exit 1; done; true"},

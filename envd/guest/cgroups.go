@@ -65,6 +65,8 @@ func newCgroups(starter *thread) (*cgroups, error) {
 		c.set(delegatedGroup+"/cgroup.procs", "1"),
 		starter.do(func() error { return errors.Join(unix.Unshare(unix.CLONE_NEWCGROUP), mountAll(view)) }),
 		c.set(ownGroup+"/cgroup.procs", "1"),
+		// The sensor guards this file when root overrides its mode.
+		top.Chmod("cgroup.procs", 0),
 		c.set(ownGroup+"/cpu.weight", "10000"),
 		// Reclaiming envd's pages for the workload would stall the sensor.
 		c.set(ownGroup+"/memory.min", "64M"),

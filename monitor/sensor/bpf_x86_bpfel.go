@@ -235,7 +235,6 @@ const (
 	bpfMapWriters            = "writers"
 	bpfProgGuardBpf          = "guard_bpf"
 	bpfProgGuardCapability   = "guard_capability"
-	bpfProgGuardCgroup       = "guard_cgroup"
 	bpfProgGuardHelper       = "guard_helper"
 	bpfProgGuardIoSignal     = "guard_io_signal"
 	bpfProgGuardKernel       = "guard_kernel"
@@ -263,6 +262,7 @@ const (
 	bpfProgOnMount           = "on_mount"
 	bpfProgOnMoveMount       = "on_move_mount"
 	bpfProgOnOpen            = "on_open"
+	bpfProgOnOverride        = "on_override"
 	bpfProgOnPacket          = "on_packet"
 	bpfProgOnProgram         = "on_program"
 	bpfProgOnRemoveAcl       = "on_remove_acl"
@@ -347,7 +347,6 @@ type bpfSpecs struct {
 type bpfProgramSpecs struct {
 	GuardBpf          *ebpf.ProgramSpec `ebpf:"guard_bpf"`
 	GuardCapability   *ebpf.ProgramSpec `ebpf:"guard_capability"`
-	GuardCgroup       *ebpf.ProgramSpec `ebpf:"guard_cgroup"`
 	GuardHelper       *ebpf.ProgramSpec `ebpf:"guard_helper"`
 	GuardIoSignal     *ebpf.ProgramSpec `ebpf:"guard_io_signal"`
 	GuardKernel       *ebpf.ProgramSpec `ebpf:"guard_kernel"`
@@ -375,6 +374,7 @@ type bpfProgramSpecs struct {
 	OnMount           *ebpf.ProgramSpec `ebpf:"on_mount"`
 	OnMoveMount       *ebpf.ProgramSpec `ebpf:"on_move_mount"`
 	OnOpen            *ebpf.ProgramSpec `ebpf:"on_open"`
+	OnOverride        *ebpf.ProgramSpec `ebpf:"on_override"`
 	OnPacket          *ebpf.ProgramSpec `ebpf:"on_packet"`
 	OnProgram         *ebpf.ProgramSpec `ebpf:"on_program"`
 	OnRemoveAcl       *ebpf.ProgramSpec `ebpf:"on_remove_acl"`
@@ -522,7 +522,6 @@ type bpfVariables struct {
 type bpfPrograms struct {
 	GuardBpf          *ebpf.Program `ebpf:"guard_bpf"`
 	GuardCapability   *ebpf.Program `ebpf:"guard_capability"`
-	GuardCgroup       *ebpf.Program `ebpf:"guard_cgroup"`
 	GuardHelper       *ebpf.Program `ebpf:"guard_helper"`
 	GuardIoSignal     *ebpf.Program `ebpf:"guard_io_signal"`
 	GuardKernel       *ebpf.Program `ebpf:"guard_kernel"`
@@ -550,6 +549,7 @@ type bpfPrograms struct {
 	OnMount           *ebpf.Program `ebpf:"on_mount"`
 	OnMoveMount       *ebpf.Program `ebpf:"on_move_mount"`
 	OnOpen            *ebpf.Program `ebpf:"on_open"`
+	OnOverride        *ebpf.Program `ebpf:"on_override"`
 	OnPacket          *ebpf.Program `ebpf:"on_packet"`
 	OnProgram         *ebpf.Program `ebpf:"on_program"`
 	OnRemoveAcl       *ebpf.Program `ebpf:"on_remove_acl"`
@@ -574,7 +574,6 @@ func (p *bpfPrograms) Close() error {
 	return _BpfClose(
 		p.GuardBpf,
 		p.GuardCapability,
-		p.GuardCgroup,
 		p.GuardHelper,
 		p.GuardIoSignal,
 		p.GuardKernel,
@@ -602,6 +601,7 @@ func (p *bpfPrograms) Close() error {
 		p.OnMount,
 		p.OnMoveMount,
 		p.OnOpen,
+		p.OnOverride,
 		p.OnPacket,
 		p.OnProgram,
 		p.OnRemoveAcl,

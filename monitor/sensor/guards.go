@@ -12,7 +12,7 @@ import (
 
 // Estate is what the sensor keeps the workload from.
 type Estate struct {
-	// TopProcs is the inode of the machine's topmost cgroup.procs. Delegated is
+	// TopProcs is the inode of the machine's topmost cgroup.procs, whose mode must be 0. Delegated is
 	// that of the cgroup which the workload sees as the top, and DelegatedControl
 	// that of its cgroup.subtree_control.
 	TopProcs, Delegated, DelegatedControl uint64

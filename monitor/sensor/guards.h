@@ -113,11 +113,35 @@ static __always_inline int deny_real_time(__u32 policy, void *priority_at)
 	return policy == SCHED_RR ? refuse() : 0;
 }
 
+// Moving a process asks for the right to write cgroup.procs in the group that
+// holds both ends. For a move into or out of the workload, that is the topmost.
+// Its mode is 0, so even root must ask for a capability. This reports that, and guard_cgroup refuses it.
+// The hook on permissions would say so directly, but runs for every name in every path.
+SEC("fentry/capable_wrt_inode_uidgid")
+int BPF_PROG(on_override, void *idmap, struct inode *inode)
+{
+	struct life *life = life_of(self());
+	int top = inode->i_ino == estate.top_procs && inode->i_sb->s_magic == CGROUP2_SUPER_MAGIC;
+	if (life)
+		life->at_top_cgroup = top;
+	if (top)
+		tamper(OP_CGROUP);
+	return 0;
+}
+
+static __always_inline int guard_cgroup(void)
+{
+	struct life *life = life_of(self());
+	return !life || life->at_top_cgroup ? refuse() : 0;
+}
+
 // Some acts have no hook of their own, or none that comes soon enough, but ask
 // for a capability. The call that asks says which act it is.
 SEC("lsm/capable")
 int BPF_PROG(guard_capability, void *cred, void *namespace, int capability)
 {
+	if (capability == CAP_DAC_OVERRIDE)
+		return guard_cgroup();
 	const __u64 guarded = 1ULL << CAP_SYS_MODULE | 1ULL << CAP_SYS_BOOT | 1ULL << CAP_DAC_READ_SEARCH |
 			      1ULL << CAP_SYS_NICE | 1ULL << CAP_PERFMON | 1ULL << CAP_SYS_ADMIN;
 	if (!(guarded >> (capability & 63) & 1))
@@ -192,14 +216,6 @@ SEC("lsm/bpf_map")
 int BPF_PROG(guard_map, struct bpf_map *map)
 {
 	return map->id <= estate.last_map ? tamper(OP_BPF) : 0;
-}
-
-// Moving a process asks for the right to write cgroup.procs in the group that
-// holds both ends. For a move into or out of the workload, that is the topmost.
-SEC("lsm/inode_permission")
-int BPF_PROG(guard_cgroup, struct inode *inode, int mask)
-{
-	return mask & MAY_WRITE && inode->i_ino == estate.top_procs && inode->i_sb->s_magic == CGROUP2_SUPER_MAGIC ? tamper(OP_CGROUP) : 0;
 }
 
 static __always_inline int lab_disk(__u32 device) { return device == estate.root_disk || device == estate.scratch_disk; }

@@ -90,6 +90,8 @@ struct life {
 	struct identity id;
 	// A command has envd's memory and descriptors from its start until its exec.
 	__u32 starting;
+	// The last inode whose mode it asked to override was the topmost cgroup.procs.
+	__u32 at_top_cgroup;
 };
 
 // Every task that descends from envd is in here.

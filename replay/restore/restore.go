@@ -44,7 +44,10 @@ type Place struct {
 
 // KernelArgs are the guest's, on every VMM. A guest that panics hangs and does
 // not restart, so that its memory can be kept.
-const KernelArgs = "quiet panic=0 audit=0"
+//
+// The sensor's programs must not be preempted: they share a buffer on each CPU, and
+// the kernel would skip one that was already running there.
+const KernelArgs = "quiet panic=0 audit=0 preempt=voluntary"
 
 // Spec describes the base's machine at a place.
 func (b Base) Spec(at Place) vmm.Spec {
