@@ -1,8 +1,10 @@
 package lab_test
 
 import (
+	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"math"
 	"os"
 	"slices"
@@ -10,7 +12,6 @@ import (
 	"testing"
 	"time"
 
-	"golang.org/x/sync/errgroup"
 	"golang.org/x/sys/unix"
 
 	"amberlab/envd/wire"
@@ -46,6 +47,8 @@ int part(char **names, size_t count) {
 const (
 	buildSwaps   = 2
 	buildsInTurn = 8
+	// turn is long beside a pause, and short beside the host's drift.
+	turn = 100 * time.Millisecond
 )
 
 // pin keeps all of a guest's VMM on the first core that this process may use.
@@ -76,11 +79,50 @@ func processorTime(g *labtest.Guest) (time.Duration, error) {
 	return time.Duration(used.Nano()), err
 }
 
+// alternate lets one guest run at a time until both have done their work. A paused
+// guest's clock stands still, so each does by the clock what it would on a core of its own.
+func alternate(ctx context.Context, work map[*labtest.Guest]func() error) error {
+	done := map[*labtest.Guest]chan error{}
+	var errs error
+	for g, do := range work {
+		errs = errors.Join(errs, g.Machine.Pause(ctx))
+		result := make(chan error, 1)
+		done[g] = result
+		go func() { result <- do() }()
+	}
+	for order := slices.Collect(maps.Keys(work)); len(order) > 0 && errs == nil; order = order[1:] {
+		g := order[0]
+		errs = g.Machine.Resume(ctx)
+		select {
+		case err := <-done[g]:
+			errs = errors.Join(errs, err)
+		case <-time.After(turn):
+			order = append(order, g)
+		}
+		errs = errors.Join(errs, g.Machine.Pause(ctx))
+	}
+	for g := range work {
+		errs = errors.Join(errs, g.Machine.Resume(ctx))
+	}
+	return errs
+}
+
+// beat is a run's heartbeat, once in each second of a guest that runs half of the time.
+func beat(ctx context.Context, g *labtest.Guest) {
+	for ctx.Err() == nil {
+		select {
+		case <-ctx.Done():
+		case <-time.After(2 * time.Second):
+			_ = g.Envd.Sync(ctx) // the build's last Sync reports a fault
+		}
+	}
+}
+
 // BenchmarkSensorOnABuild compares a build under the default sensor and the pack's
 // tripwires with one under no sensor, and with one under no sensor and strace -f.
 //
 // A shared host's speed drifts by more than the target from one build to the next.
-// So two copies of one guest build at once on one core, where they drift together,
+// So two copies of one guest build in short turns on one core, where they drift together,
 // and only one has its sensor. They swap parts, so that neither's luck counts.
 func BenchmarkSensorOnABuild(b *testing.B) {
 	// A real package, from the standard library. The comment keeps Go from using its cache.
@@ -109,7 +151,12 @@ func sensorOn(b *testing.B, prepare, script string) {
 		before, early := processorTime(g)
 		command := labtest.Bash(script)
 		command.Args = slices.Concat(under, command.Args)
+		building, built := context.WithCancel(b.Context())
+		if g == watched {
+			go beat(building, g)
+		}
 		result, err := g.Envd.Exec(labtest.Context(b), command)
+		built()
 		if err == nil && result.Exit != 0 {
 			err = fmt.Errorf("the build ended with status %d", result.Exit)
 		} else if err == nil && g == watched {
@@ -119,10 +166,10 @@ func sensorOn(b *testing.B, prepare, script string) {
 		return after - before, errors.Join(early, err, late)
 	}
 	both := func() (with, without time.Duration) {
-		var builds errgroup.Group
-		builds.Go(func() (err error) { with, err = build(watched); return err })
-		builds.Go(func() (err error) { without, err = build(unwatched); return err })
-		labtest.Check(b, builds.Wait())
+		labtest.Check(b, alternate(b.Context(), map[*labtest.Guest]func() error{
+			watched:   func() (err error) { with, err = build(watched); return err },
+			unwatched: func() (err error) { without, err = build(unwatched); return err },
+		}))
 		return with, without
 	}
 	both()
