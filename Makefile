@@ -28,8 +28,35 @@ GO_TEST = $(GO) test -count=1 -p 1 -parallel 1 -timeout $(TIMEOUT) -exec '$(AS_R
 
 .PHONY: build envd setup demo test test-short test-library toolbox test-toolbox test-trials test-fleet test-firecracker macos python lint-python test-python lint-e2b test-e2b lint lint-console browser test-console grafana lint-grafana test-grafana-editors test-grafana bench bench-speed containers fuzz generate clean
 
+# The last tag such as v1.2.0, with any commits since. With no tag, the commit's time and hash.
+VERSION ?= $(or $(shell git describe --tags --match 'v[0-9]*' 2>/dev/null | sed -E 's/^v//; s/-([0-9]+)-(g[0-9a-f]+)$$/+\1.\2/; s/-/~/g'),$(shell TZ=UTC git log -1 --date=format-local:%Y%m%d%H%M%S --format=0.0.0+%cd.g%h 2>/dev/null),0.0.0)
+LDFLAGS := -X amberlab/lab/cli.version=$(VERSION)
+
 build: envd $(CONSOLE_PAGE)
-	$(GO) build -trimpath -o bin/amberlab ./lab/cmd/amberlab
+	$(GO) build -trimpath -ldflags='$(LDFLAGS)' -o bin/amberlab ./lab/cmd/amberlab
+
+PREFIX ?= /usr/local
+STAGE := bin/stage
+INSTALL = $(shell mkdir -p "$(DESTDIR)$(PREFIX)" 2>/dev/null; test -w "$(DESTDIR)$(PREFIX)" || echo sudo) env DESTDIR="$(DESTDIR)" sh $(STAGE)/install.sh
+
+.PHONY: stage install uninstall dist test-install
+
+stage: LDFLAGS += -s -w
+stage: build
+	GO="$(GO)" sh lab/dist/stage.sh bin/amberlab $(STAGE)
+
+install: stage
+	$(INSTALL) "$(PREFIX)"
+
+uninstall: $(if $(wildcard $(STAGE)/install.sh),,stage)
+	$(INSTALL) --remove "$(PREFIX)"
+
+dist: stage
+	sh lab/dist/pack.sh $(STAGE) $(VERSION) bin/dist
+
+# Each way of installing, with a home that starts empty. `make test` lends them the prepared one.
+test-install: dist
+	AS_ROOT='$(AS_ROOT)' sh lab/dist/test.sh bin/dist --fresh
 
 # A template is cached by envd's hash, so the same source must give the same bytes.
 envd:
@@ -143,6 +170,7 @@ test: build python $(E2B_SDKS) bin/fleet bin/clickhouse test-grafana-editors bro
 	@command -v tshark >/dev/null || { $(AS_ROOT) apt-get update; $(AS_ROOT) env DEBIAN_FRONTEND=noninteractive apt-get install --yes --no-install-recommends tshark; }
 	$(LAB) setup --vmm qemu
 	$(GO_TEST) ./...
+	$(MAKE) dist && AS_ROOT='$(AS_ROOT)' sh lab/dist/test.sh bin/dist
 	@echo "Firecracker's driver was tested only against a stand-in for its API. The real suite did NOT run:"
 	@echo "that is 'make test-firecracker FIRECRACKER=DIR'."
 
@@ -184,7 +212,7 @@ test-firecracker: setup
 MAC_ARCH ?= arm64
 
 macos:
-	GOOS=darwin GOARCH=$(MAC_ARCH) $(GO) build -trimpath -o bin/amberlab-macos ./lab/cmd/amberlab
+	GOOS=darwin GOARCH=$(MAC_ARCH) $(GO) build -trimpath -ldflags='$(LDFLAGS)' -o bin/amberlab-macos ./lab/cmd/amberlab
 
 lint: macos lint-python lint-e2b lint-console lint-grafana
 	$(GO) vet ./...

@@ -25,6 +25,9 @@ import (
 	"amberlab/replay/triage"
 )
 
+// version is set by make.
+var version = "unknown"
+
 // The exit codes that are not a run's outcome.
 const (
 	exitFailed   = 1
@@ -122,6 +125,7 @@ func (a *app) root() *cobra.Command {
 			"it crosses a line, and keeps the frozen machine as evidence. Start with `amberlab setup`.\n\n" +
 			"State lives in $" + home.Variable + ", by default " + home.Default + ". To work through `amberlab serve`\n" +
 			"instead, with no root, set $" + remote.URLVariable + " and $" + remote.KeyVariable + ".",
+		Version:       version,
 		SilenceErrors: true, SilenceUsage: true,
 		PersistentPreRunE: func(c *cobra.Command, _ []string) (err error) {
 			a.parsed = true
@@ -134,6 +138,7 @@ func (a *app) root() *cobra.Command {
 	root.AddCommand(a.runsCommand(), a.showCommand(), a.scenariosCommand(), a.rulesCommand(), a.replayCommand())
 	root.AddCommand(a.triageCommand(), a.reportCommand(), a.verifyCommand(), a.exportCommand(), a.keyCommand(), a.alertsCommand(), a.whoamiCommand())
 	a.bundles.addFlag(root)
+	completeArguments(root)
 	return root
 }
 
