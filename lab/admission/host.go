@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"amberlab/lab/home"
+	"amberlab/lab/image"
 	"amberlab/lab/template"
 	"amberlab/replay/evidence"
 	"amberlab/scenarios"
@@ -39,12 +40,22 @@ func (p *Policy) CheckTemplates(h home.Home, s *scenarios.Scenario) error {
 		shape template.Shape
 	}
 	all, err := template.List(h)
-	known := map[variant]bool{}
+	// The built-in templates share one count, and each other has its own.
+	pools := map[string]map[variant]bool{}
+	poolOf := func(name string) map[variant]bool {
+		if image.IsBuiltin(name) {
+			name = image.Base
+		}
+		if pools[name] == nil {
+			pools[name] = map[variant]bool{}
+		}
+		return pools[name]
+	}
 	for _, t := range all {
-		known[variant{t.Name, t.Shape}] = true
+		poolOf(t.Name)[variant{t.Name, t.Shape}] = true
 	}
 	for _, m := range s.AllMachines() {
-		wanted := variant{m.Template, template.ShapeFor(m.Limits)}
+		wanted, known := variant{m.Template, template.ShapeFor(m.Limits)}, poolOf(m.Template)
 		if err == nil && len(known) >= p.Templates && !known[wanted] {
 			return Refusal{s.Errorf(m.Key("limits"), "these cpus, memory and disk need a new template, and this lab's policy allows %d (use the limits of an earlier run, or ask an operator)", p.Templates)}
 		}

@@ -11,6 +11,7 @@ import (
 	"net/http"
 	"strings"
 
+	"amberlab/lab/builder"
 	"amberlab/lab/campaign"
 	"amberlab/lab/exercise"
 	"amberlab/lab/inquiry"
@@ -53,7 +54,7 @@ func (c *call) freezeAll() error {
 	if err != nil {
 		return err
 	}
-	if err := errors.Join(exercise.HoldAll(c.Home), campaign.HoldAll(c.Home), sandbox.HoldAll(c.Home, order)); err != nil {
+	if err := errors.Join(exercise.HoldAll(c.Home), campaign.HoldAll(c.Home), builder.HoldAll(c.Home), sandbox.HoldAll(c.Home, order)); err != nil {
 		c.warn(err.Error())
 	}
 	c.sandboxes.HeedHold()

@@ -243,6 +243,8 @@ func buildError(err error) *Error {
 	switch {
 	case ok:
 		return known
+	case errors.Is(err, builder.ErrHeld):
+		return errorf(CodeConflict, "%v", err)
 	case is[builder.Refusal](err):
 		return errorf(CodePolicy, "%v", err)
 	case is[builder.Mistake](err), is[template.NotReady](err):
@@ -270,11 +272,13 @@ func (c *call) readTemplate() (r builder.Request, o builder.Options, err error) 
 	policy, key := c.Policy, c.key
 	o = builder.Options{Home: c.Home, Owner: key.Name, Limits: policy.Limits, Network: builder.Network{Limits: policy.Network}}
 	o.May = func(name string, others []*image.Custom) error {
+		own := slices.DeleteFunc(slices.Clone(others), func(o *image.Custom) bool { return o.Owner != key.Name })
 		switch i := slices.IndexFunc(others, func(o *image.Custom) bool { return o.Name == name }); {
 		case i >= 0 && key.Role != keys.Operator && others[i].Owner != key.Name:
 			return errorf(CodeForbidden, "the template %s is someone else's (choose another name, or leave it out)", name)
-		case i < 0 && len(others) >= policy.Templates:
-			return errorf(CodePolicy, "this lab's policy allows %d templates (remove one, or ask an operator)", policy.Templates)
+		case i < 0 && len(own) >= policy.Templates:
+			oldest := slices.MinFunc(own, func(a, b *image.Custom) int { return a.Created.Compare(b.Created) })
+			return errorf(CodePolicy, "this lab's policy allows %d templates for each key's name (remove one, such as the oldest, %s, or ask an operator)", policy.Templates, oldest.Name)
 		}
 		return nil
 	}

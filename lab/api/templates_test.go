@@ -71,6 +71,9 @@ func TestTemplatesAreBuiltListedAndRemoved(t *testing.T) {
 	other.ask("DELETE templates/app", nil).refused(api.CodeForbidden, "who built")
 	failed(t, other.build(api.TemplateRequest{Name: "app", Dockerfile: "FROM scratch"}), api.CodeForbidden, "someone else's")
 	failed(t, u.build(api.TemplateRequest{Name: "app", Dockerfile: "FROM scratch\nCOPY /etc/hostname /"}), api.CodeBadRequest, "Dockerfile:2: \"/etc/hostname\": there is no such file")
+	// To anyone else, its bare name is still that of an image in a registry.
+	failed(t, other.build(api.TemplateRequest{Image: "app"}), api.CodePolicy, "does not pull docker.io/library/app")
+	same(t, "by its own name", []string{u.build(api.TemplateRequest{Image: "app"}).State, other.build(api.TemplateRequest{Image: "template:app"}).State}, "[done done]")
 	same(t, "its folder", got[image.Description](u.ask("GET templates/app", nil)).Config.Workdir, "/srv")
 
 	as(t, s, s.Keys[keys.Operator]).ask("DELETE templates/base", nil).refused(api.CodeForbidden, "built in")
@@ -112,6 +115,7 @@ func TestBuildsKeepToThePolicy(t *testing.T) {
 	same(t, "a second", u.build(api.TemplateRequest{Name: "b", Dockerfile: "FROM scratch"}).State, api.BuildDone)
 	same(t, "its replacement", u.build(api.TemplateRequest{Name: "b", Dockerfile: "FROM scratch\nENV A=1"}).State, api.BuildDone)
 	failed(t, u.build(api.TemplateRequest{Name: "c", Dockerfile: "FROM scratch"}), api.CodePolicy, "allows 2 templates")
+	same(t, "another's", as(t, s, s.Keys[keys.Researcher]).build(api.TemplateRequest{Name: "c", Dockerfile: "FROM scratch"}).State, api.BuildDone)
 }
 
 func TestBuildsAreBoundedAndCanBeEnded(t *testing.T) {
@@ -125,6 +129,10 @@ func TestBuildsAreBoundedAndCanBeEnded(t *testing.T) {
 	first := got[api.Build](u.ask("POST templates", request))
 	u.ask("POST templates", request).refused(api.CodeBusy, "--max-builds")
 	failed(t, got[api.Build](u.ask("DELETE builds/"+first.ID, nil)), api.CodeConflict, "researcher cancelled")
+	second := got[api.Build](u.ask("POST templates", request))
+	labtest.Await(t, "the build to begin", func() bool { return got[api.Build](u.ask("GET builds/"+second.ID, nil)).Log != "" })
+	got[[]any](as(t, s, s.Keys[keys.Operator]).ask("POST freeze", nil))
+	failed(t, got[api.Build](u.ask("GET builds/"+second.ID+"?wait=25", nil)), api.CodeConflict, "an order to freeze all")
 	same(t, "the next", got[api.Build](u.ask("POST templates", request)).State, api.BuildRunning)
 	s.Stop()
 	left, err := os.ReadDir(string(s.Home) + "/work")

@@ -24,6 +24,7 @@ import (
 	"amberlab/lab/home"
 	"amberlab/lab/image"
 	"amberlab/lab/image/oci"
+	"amberlab/lab/image/rootfs"
 	"amberlab/scenarios"
 )
 
@@ -31,6 +32,8 @@ const (
 	defaultReadyWithin = 60
 	maxReadyWithin     = 3600
 	maxCommand         = 32 << 10
+	// drawnPrefix starts each name that is drawn from what was built, and no other.
+	drawnPrefix = "img-"
 )
 
 // Request says what to build. It has a Dockerfile, or else an Image, Packages or both.
@@ -88,6 +91,8 @@ func (r *Request) Check() error {
 		return mistakef("a Dockerfile names its own image and packages (leave those out)")
 	case r.Dockerfile == nil && !hasImage && r.Packages.empty():
 		return mistakef("say what to build (give an image, a Dockerfile or packages)")
+	case strings.HasPrefix(r.Name, drawnPrefix):
+		return mistakef("a name that starts with %s is the lab's to give (choose another, or leave it out)", drawnPrefix)
 	case service.ReadyWithin < 0 || service.ReadyWithin > maxReadyWithin || service.ReadyWithin > 0 && service.Ready == "":
 		return mistakef("the time to get ready needs a readiness check, and is at most an hour (correct it, or leave it out)")
 	case len(service.Start+service.Ready) > maxCommand || strings.Contains(service.Start+service.Ready, "\x00"):
@@ -106,7 +111,12 @@ func (r *Request) Check() error {
 // build is one under way.
 type build struct {
 	Options
-	ctx     context.Context
+	ctx  context.Context
+	stop context.CancelCauseFunc
+	// hold is the stamp of the last order to freeze all, as the build began.
+	hold string
+	// memory is what the layers' entries may yet take.
+	memory  int64
 	refresh bool
 	names   *oci.Names
 	work    *home.Work
@@ -124,7 +134,10 @@ func Build(ctx context.Context, r Request, o Options) (*Built, error) {
 	}
 	ctx, cancel := context.WithTimeoutCause(ctx, o.Limits.Time, mistakef("the build took more than %s (allow it more time)", o.Limits.Time))
 	defer cancel()
-	b := &build{Options: o, ctx: ctx, refresh: r.Refresh}
+	ctx, stop := context.WithCancelCause(ctx)
+	defer stop(nil)
+	b := &build{Options: o, ctx: ctx, stop: stop, hold: lastHold(o.Home), memory: rootfs.MaxMemory, refresh: r.Refresh}
+	go b.watchHold()
 	defer b.close()
 	if err := b.open(); err != nil {
 		return nil, err

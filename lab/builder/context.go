@@ -73,7 +73,7 @@ func (b *build) readTar(from io.Reader) (*rootfs.Node, error) {
 		return nil, err
 	}
 	tree := rootfs.Folder()
-	return tree, tree.Apply(d.path)
+	return tree, tree.ApplyWithin(d.path, &b.memory)
 }
 
 func matcherOf(text string) (*patternmatcher.PatternMatcher, error) {

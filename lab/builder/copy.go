@@ -19,6 +19,8 @@ import (
 	"amberlab/lab/image/rootfs"
 )
 
+const maxSources = 1024
+
 // copying is a COPY or an ADD.
 type copying struct {
 	instructions.SourcesAndDest
@@ -57,6 +59,9 @@ func (r *recipe) copy(s *stage, number int, c copying) error {
 		return mistakef("several files need a folder to go in (end %.200q with a slash)", c.DestPath)
 	}
 	for _, one := range pieces {
+		if r.ctx.Err() != nil {
+			return r.ctx.Err()
+		}
 		target := to
 		if c.parents {
 			target = path.Join(to, one.name)
@@ -72,13 +77,18 @@ func (r *recipe) copy(s *stage, number int, c copying) error {
 			return mistakef("copy %.200q to %.200q: %w", one.name, target, err)
 		}
 	}
-	if _, entries := s.tree.Weigh(); entries > rootfs.MaxEntries {
-		return mistakef("the image has more than %d files (copy fewer)", rootfs.MaxEntries)
+	// This also bounds what a later instruction can be made to hash.
+	if size, entries := s.tree.Weigh(); entries > rootfs.MaxEntries || size > r.names.MaxSize {
+		return mistakef("the image has more than %d files or %d bytes (copy less)", rootfs.MaxEntries, r.names.MaxSize)
 	}
 	return nil
 }
 
 func (r *recipe) pieces(number int, c copying) (pieces []piece, err error) {
+	if len(c.SourcePaths) > maxSources {
+		return nil, mistakef("it has more than %d sources (copy a folder, or use a pattern)", maxSources)
+	}
+	count := 0
 	for _, written := range c.SourcePaths {
 		if c.add && (strings.Contains(written, "://") || strings.HasPrefix(written, "git@")) {
 			return nil, mistakef("ADD fetches nothing, since the host would have to (use RUN with curl or git, and allow that host)")
@@ -92,6 +102,12 @@ func (r *recipe) pieces(number int, c copying) (pieces []piece, err error) {
 			return nil, mistakef("%.200q: %w (check %s)", written, err, cmp.Or(c.from, "the context and its .dockerignore"))
 		}
 		for _, one := range found {
+			_, entries := one.node.Weigh()
+			if count += 1 + entries; count > rootfs.MaxEntries {
+				return nil, mistakef("its sources have more than %d files (copy fewer)", rootfs.MaxEntries)
+			} else if r.ctx.Err() != nil {
+				return nil, r.ctx.Err()
+			}
 			if c.unpack && one.node.Mode.IsRegular() && isTar(one.node) {
 				if one.node, err = r.unpacked(one.node); err != nil {
 					return nil, mistakef("unpack %.200q: %w", one.name, err)
@@ -173,7 +189,7 @@ func isTar(file *rootfs.Node) bool {
 	defer content.Close()
 	plain, err := oci.Decompress(content)
 	if err != nil {
-		return false
+		return errors.Is(err, oci.ErrXZ) // so that it is refused, and not copied as it is
 	}
 	defer plain.Close()
 	_, err = tar.NewReader(plain).Next()

@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"maps"
 	"path"
+	"regexp"
 	"slices"
 	"strconv"
 	"strings"
@@ -96,6 +97,9 @@ func (d *Dockerfile) parse() (*recipe, error) {
 	return r, nil
 }
 
+// replaceAll starts a substitution that can put its text at each byte of a variable.
+var replaceAll = regexp.MustCompile(`\$\{([^{}/:]*):?//`)
+
 func (r *recipe) expander(env []string, raw bool) instructions.SingleWordExpander {
 	lex, variables := shell.NewLex(r.escape), shell.EnvsFromSlice(env)
 	lex.SkipProcessQuotes = raw
@@ -107,7 +111,12 @@ func (r *recipe) expander(env []string, raw bool) instructions.SingleWordExpande
 				longest = max(longest, len(value))
 			}
 		}
-		if strings.Count(word, "$")*longest > 64*maxDockerfile {
+		most := float64(len(word) + strings.Count(word, "$")*longest)
+		for _, match := range replaceAll.FindAllStringSubmatch(word, -1) {
+			value, _ := variables.Get(match[1])
+			most *= float64(len(value) + 1)
+		}
+		if most > 64*maxDockerfile {
 			return "", errors.New("its variables are too long")
 		}
 		expanded, _, err := lex.ProcessWord(word, variables)

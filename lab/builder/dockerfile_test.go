@@ -29,7 +29,7 @@ FROM 127.0.0.1:1/never/pulled AS unused
 FROM users AS files
 ARG VERSION
 ARG NAME=default TARGETARCH
-ENV A="1 $VERSION" B=${NAME}-${MISSING:-none}-$TARGETARCH
+ENV A="1 $VERSION" B=${NAME//x/y}-${MISSING:-none}-$TARGETARCH
 ENV PATH=/opt/bin:$PATH
 WORKDIR /srv
 USER app
@@ -142,18 +142,22 @@ func TestMistakesNameTheirLineAndReplaceNothing(t *testing.T) {
 		"FROM scratch\nUSER who\nRUN true":    `Dockerfile:3: there is no user "who"`,
 		"FROM scratch\nENV A=${B":             "Dockerfile:2:",
 
-		"FROM scratch\nADD https://files.test/a /":                        "Dockerfile:2: ADD fetches nothing",
-		"FROM scratch\nRUN --network=host true":                           "Dockerfile:2: a step cannot have the host's network",
-		"FROM scratch\nRUN --mount=type=secret,id=a,required true":        "Dockerfile:2: no secret enters",
-		"FROM scratch\nENV A=aaaa" + strings.Repeat("\nENV A=$A$A$A", 40): "variables are too long",
+		"FROM scratch\nADD https://files.test/a /":                                  "Dockerfile:2: ADD fetches nothing",
+		"FROM scratch\nRUN --network=host true":                                     "Dockerfile:2: a step cannot have the host's network",
+		"FROM scratch\nRUN --mount=type=secret,id=a,required true":                  "Dockerfile:2: no secret enters",
+		"FROM scratch\nENV A=aaaa" + strings.Repeat("\nENV A=$A$A$A", 40):           "variables are too long",
+		"ARG A=" + strings.Repeat("a", 60_000) + "\nARG B=${A//a/$A}\nFROM scratch": "Dockerfile:2: its variables are too long",
+		"FROM scratch\nCOPY " + strings.Repeat("a ", 2000) + "/d/":                  "Dockerfile:2: it has more than 1024 sources",
+		"FROM scratch\nADD x /":                                                     "Dockerfile:2: unpack \"/x\": the host does not unpack xz",
 	} {
-		bad := dockerfile(t, text, it.File("a", ""), it.File("b", ""))
+		bad := dockerfile(t, text, it.File("a", ""), it.File("b", ""), it.File("x", "\xfd7zXZ\x00"))
 		bad.Name = "app"
 		l.refuses(bad, want)
 	}
 	for want, bad := range map[string]builder.Request{
 		"say what to build": {}, "the lab's own": {Name: "base", Image: "app"}, "cannot be a template's name": {Name: "../x", Image: "app"},
-		"is not a package": {Packages: builder.Packages{Pip: []string{"--index-url=x"}}}, "names its own image": {Image: "app", Dockerfile: good.Dockerfile},
+		"the lab's to give": {Name: "img-0123", Image: "app"},
+		"is not a package":  {Packages: builder.Packages{Pip: []string{"--index-url=x"}}}, "names its own image": {Image: "app", Dockerfile: good.Dockerfile},
 	} {
 		l.refuses(bad, want)
 	}

@@ -20,9 +20,11 @@ import (
 	"amberlab/lab/image"
 	"amberlab/lab/image/rootfs"
 	"amberlab/lab/preflight"
+	"amberlab/lab/run"
 	"amberlab/lab/template"
 	"amberlab/replay/evidence"
 	"amberlab/replay/restore"
+	"amberlab/vmm"
 	"amberlab/vmm/gateway"
 	"amberlab/vmm/network"
 )
@@ -53,6 +55,14 @@ type machine struct {
 	// has is what the guest's files are by now, and noting says that it has an index of them.
 	has    *rootfs.Node
 	noting bool
+}
+
+// driver does not fall back on QEMU where a run would not.
+func (b *build) driver() (vmm.Driver, error) {
+	if err := run.CheckVMM(b.Home, b.VMM); err != nil {
+		return nil, err
+	}
+	return drivers.Open(b.Home, b.VMM)
 }
 
 func (b *build) stopMachine() error {
@@ -115,7 +125,7 @@ func (b *build) boot(m *machine) (err error) {
 	if m.namespace, err = network.New(); err != nil {
 		return err
 	}
-	if m.gateway, err = gateway.Start(m.namespace, gateway.Config{Sink: m.log.see, Judge: func(context.Context) error { return context.Cause(b.ctx) }}); err != nil {
+	if m.gateway, err = gateway.Start(m.namespace, gateway.Config{Sink: m.log.see, Judge: func(context.Context) error { return b.heedHold() }}); err != nil {
 		return err
 	}
 	m.gateway.Limit(gateway.Limits(b.Network.Limits))
@@ -141,7 +151,7 @@ func (b *build) stageFiles(m *machine, shape template.Shape) (base restore.Base,
 		return base, err
 	}
 	base = restore.Base{CPUs: shape.CPUs, Memory: shape.Memory, Kernel: kernel.Kernel(), Initrd: filepath.Join(m.dir, "initrd"), RootDisk: filepath.Join(m.dir, "root")}
-	if base.Driver, err = drivers.Open(b.Home, b.VMM); err != nil {
+	if base.Driver, err = b.driver(); err != nil {
 		return base, err
 	}
 	envd, err := guestinit.Binary()

@@ -46,7 +46,7 @@ func (b *build) run(s *stage, c step) error {
 	hash := b.cache.find(key)
 	if hash != "" && !b.refresh {
 		b.logf("  cached")
-		return s.take(b.cache.layer(hash), keyOf(key, hash), c)
+		return b.take(s, b.cache.layer(hash), keyOf(key, hash), c)
 	}
 	m, err := b.machineFor(s)
 	if err != nil {
@@ -59,7 +59,7 @@ func (b *build) run(s *stage, c step) error {
 	if err := b.cache.keep(key, d); err != nil {
 		return err
 	}
-	if err := s.take(b.cache.layer(d.hash), keyOf(key, d.hash), c); err != nil {
+	if err := b.take(s, b.cache.layer(d.hash), keyOf(key, d.hash), c); err != nil {
 		return err
 	}
 	// The guest has the step's own files, and still has what was mounted and lent.
@@ -83,9 +83,9 @@ func (b *build) run(s *stage, c step) error {
 // take applies a step's layer, but for what it did under its mounts. The new key covers
 // what came out, since a step that is run again may give something else. It covers
 // the command too, which could have left a trap in the machine and changed no file.
-func (s *stage) take(layer, key string, c step) error {
+func (b *build) take(s *stage, layer, key string, c step) error {
 	before := s.tree.Clone()
-	if err := s.tree.Apply(layer); err != nil {
+	if err := s.tree.ApplyWithin(layer, &b.memory); err != nil {
 		return mistakef("take the step's files: %w", err)
 	}
 	for _, target := range slices.Sorted(maps.Keys(c.Mounts)) {

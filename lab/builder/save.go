@@ -9,7 +9,6 @@ import (
 	"fmt"
 	"time"
 
-	"amberlab/lab/drivers"
 	"amberlab/lab/home"
 	"amberlab/lab/image"
 	"amberlab/lab/image/rootfs"
@@ -45,7 +44,7 @@ func (b *build) save(s *stage, r Request) (*Built, error) {
 	}
 	c := &image.Custom{Files: s.key, FromBuiltin: s.fromBuiltin, StatedUser: s.config.User, StatedWorkdir: s.config.Workdir, Description: image.Description{
 		// With the owner in it, one key's name for a thing is never another's to replace or remove.
-		Name:   cmp.Or(r.Name, "img-"+keyOf(s.key, config, b.Owner)[:12]),
+		Name:   cmp.Or(r.Name, drawnPrefix+keyOf(s.key, config, b.Owner)[:12]),
 		Source: fmt.Sprintf("%.200s", r.source()), Owner: b.Owner, Created: time.Now().UTC(), Config: config,
 	}}
 	if old, err := image.FindNamed(b.Home, c.Name); err == nil && old.Custom.Files == c.Files && keyOf(old.Config()) == keyOf(&config) {
@@ -84,7 +83,7 @@ func (b *build) save(s *stage, r Request) (*Built, error) {
 
 func (b *build) variants(of *image.Image) (all []*template.Template, err error) {
 	for _, limits := range b.Variants {
-		driver, err := drivers.Open(b.Home, b.VMM)
+		driver, err := b.driver()
 		if err != nil {
 			return nil, err
 		}

@@ -107,8 +107,12 @@ func (b *build) from(name string) (*stage, error) {
 	} else if image.IsBuiltin(name) {
 		return b.fromTemplate(name)
 	}
-	_, err := image.FindCustom(b.Home, name)
-	source, err := b.names.Resolve(name, err == nil)
+	if explicit, ok := strings.CutPrefix(name, "template:"); ok {
+		return b.fromTemplate(explicit)
+	}
+	// Otherwise one key's template named ubuntu would be everyone's ubuntu.
+	own, err := image.FindCustom(b.Home, name)
+	source, err := b.names.Resolve(name, err == nil && (own.Owner == "" || own.Owner == b.Owner || strings.HasPrefix(name, drawnPrefix)))
 	switch {
 	case err != nil:
 		return nil, Mistake{err}
@@ -152,8 +156,9 @@ func (b *build) fromTemplate(name string) (*stage, error) {
 	if c := i.Custom; c != nil {
 		s.config, s.fromBuiltin = c.Config, c.FromBuiltin
 		s.config.User, s.config.Workdir, s.config.Service = c.StatedUser, c.StatedWorkdir, image.Service{}
-	} else {
-		// A run would make it so. That leaves the key as it is, and so the disk too if nothing else changes.
+	}
+	// A run would make it so. That leaves the key as it is, and so the disk too if nothing else changes.
+	if s.fromBuiltin && s.tree.Lstat(scenarios.Workspace) == nil {
 		_, err = s.tree.MkdirAll(scenarios.Workspace, agent.uid, agent.gid)
 	}
 	return s, err
@@ -189,7 +194,7 @@ func (b *build) pull(from oci.Source) (*stage, error) {
 	}
 	s := &stage{tree: rootfs.Folder(), key: keyOf("layers", p.Layers), config: configOf(p.Config)}
 	for n, hash := range p.Layers {
-		if err := s.tree.Apply(b.cache.layer(hash)); err != nil {
+		if err := s.tree.ApplyWithin(b.cache.layer(hash), &b.memory); err != nil {
 			return nil, mistakef("read the image %s: layer %d: %w", from, n+1, err)
 		}
 	}

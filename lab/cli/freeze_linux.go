@@ -11,6 +11,7 @@ import (
 	"strings"
 	"unicode/utf8"
 
+	"amberlab/lab/builder"
 	"amberlab/lab/campaign"
 	"amberlab/lab/exercise"
 	"amberlab/lab/host"
@@ -43,7 +44,7 @@ func (a *app) freezeHere(ctx context.Context, names []string, reason string) ([]
 		return nil, err
 	}
 	if len(names) == 0 {
-		if err := errors.Join(exercise.HoldAll(a.home), campaign.HoldAll(a.home), sandbox.HoldAll(a.home, order)); err != nil {
+		if err := errors.Join(exercise.HoldAll(a.home), campaign.HoldAll(a.home), builder.HoldAll(a.home), sandbox.HoldAll(a.home, order)); err != nil {
 			a.warnAll(err.Error())
 		}
 	}

@@ -30,7 +30,6 @@ import (
 	"github.com/google/go-containerregistry/pkg/v1/tarball"
 	"github.com/klauspost/compress/gzip"
 	"github.com/klauspost/compress/zstd"
-	"github.com/ulikunitz/xz"
 )
 
 const (
@@ -152,7 +151,10 @@ func find(ctx context.Context, from Source, scratch string, limit int64) (v1.Ima
 	return saved{found}, nil
 }
 
-// Decompress takes a stream that is plain, or in any of the forms that tar knows.
+// ErrXZ is for a form whose reader lets the stream choose how much memory it takes.
+var ErrXZ = errors.New("the host does not unpack xz (use gzip, bzip2 or zstd, or COPY the file and unpack it with RUN)")
+
+// Decompress takes a stream that is plain, or in gzip, bzip2 or zstd.
 func Decompress(from io.Reader) (io.ReadCloser, error) {
 	buffered := bufio.NewReader(from)
 	magic, _ := buffered.Peek(6) // a shorter one is plain
@@ -162,8 +164,7 @@ func Decompress(from io.Reader) (io.ReadCloser, error) {
 	case bytes.HasPrefix(magic, []byte("BZh")):
 		return io.NopCloser(bzip2.NewReader(buffered)), nil
 	case bytes.HasPrefix(magic, []byte("\xfd7zXZ\x00")):
-		plain, err := xz.NewReader(buffered)
-		return io.NopCloser(plain), err
+		return nil, ErrXZ
 	case bytes.HasPrefix(magic, []byte("\x28\xb5\x2f\xfd")):
 		plain, err := zstd.NewReader(buffered, zstd.WithDecoderMaxWindow(128<<20))
 		if err != nil {

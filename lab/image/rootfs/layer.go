@@ -22,8 +22,9 @@ const (
 	MaxEntries = 2_000_000
 	// maxXattrs leaves room in the one block that ext4 has for a file's.
 	maxXattrs = 2048
-	// maxText bounds the names, targets and attributes of one layer together.
-	maxText = 512 << 20
+	// MaxMemory is for the entries of all the layers that one build applies, at entryCost each and their text.
+	MaxMemory = 1 << 30
+	entryCost = 256
 )
 
 // Sanitise copies a hostile tar stream as a plain one that Apply can take, with no
@@ -43,8 +44,8 @@ func Sanitise(to io.Writer, from io.Reader, limit int64) error {
 		if err != nil {
 			return fmt.Errorf("%.200q: %w", h.Name, err)
 		}
-		if text += weight; count >= MaxEntries || text > maxText {
-			return fmt.Errorf("it has more than %d entries, or %s of names", MaxEntries, humanize.IBytes(maxText))
+		if text += weight; count >= MaxEntries || text > MaxMemory {
+			return fmt.Errorf("it has more than %d entries, or %s of names", MaxEntries, humanize.IBytes(MaxMemory))
 		} else if plain == nil {
 			continue
 		}
@@ -113,14 +114,17 @@ func inside(name string) (string, error) {
 }
 
 // Apply makes the changes of a file that Sanitise wrote. The file must outlast the tree.
-func (n *Node) Apply(layerFile string) error {
+func (n *Node) Apply(layerFile string) error { return n.ApplyWithin(layerFile, new(int64(MaxMemory))) }
+
+// ApplyWithin is Apply that takes the memory of its entries out of room, and fails once that is spent.
+func (n *Node) ApplyWithin(layerFile string, room *int64) error {
 	file, err := os.Open(layerFile)
 	if err != nil {
 		return err
 	}
 	defer file.Close()
 	_, entries := n.Weigh()
-	a := &applier{top: n, own: map[place]bool{}, entries: entries}
+	a := &applier{top: n, own: map[place]bool{}, entries: entries, room: room}
 	for in := tar.NewReader(file); ; {
 		h, err := in.Next()
 		if errors.Is(err, io.EOF) {
@@ -180,9 +184,18 @@ type applier struct {
 	// own is what this layer has added or passed through. Whiteouts hide only the layers below, wherever they stand.
 	own     map[place]bool
 	entries int
+	room    *int64
 }
 
 func (a *applier) add(h *tar.Header, node *Node) error {
+	// The parts of the name and the target keep the whole of the header's text alive.
+	cost := entryCost + len(h.Name) + len(h.Linkname)
+	for xattr, value := range node.Xattrs {
+		cost += entryCost + len(xattr) + len(value)
+	}
+	if *a.room -= int64(cost); *a.room < 0 {
+		return errors.New("the build's layers have more files and names than it has memory for")
+	}
 	name := path.Base(h.Name)
 	names, err := a.top.resolve(h.Name, false)
 	gone, whiteout := strings.CutPrefix(name, layer.Whiteout)
@@ -198,6 +211,7 @@ func (a *applier) add(h *tar.Header, node *Node) error {
 	for _, step := range names[:len(names)-1] {
 		if a.own[place{folder, step}] = true; folder.Children[step] == nil {
 			folder.Children[step], a.entries = Folder(), a.entries+1
+			*a.room -= 2 * entryCost
 		}
 		folder = folder.Children[step]
 	}

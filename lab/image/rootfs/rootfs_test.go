@@ -141,6 +141,17 @@ func TestHostileLayersAreRefused(t *testing.T) {
 	}
 }
 
+func TestLayersShareOneBoundOnMemory(t *testing.T) {
+	path := filepath.Join(t.TempDir(), "layer")
+	if err := os.WriteFile(path, it.Tar(t, it.Symlink("a", strings.Repeat("t", 4000))), 0o600); err != nil {
+		t.Fatal(err)
+	}
+	room := int64(6000)
+	if first, second := rootfs.Folder().ApplyWithin(path, &room), rootfs.Folder().ApplyWithin(path, &room); first != nil || second == nil {
+		t.Errorf("got %v, and then %v", first, second)
+	}
+}
+
 // What leaves the package is unpacked by root, so it must be harmless whatever came in.
 func FuzzLayers(f *testing.F) {
 	f.Add(it.Tar(f, it.Symlink("l", "/"), it.File("d/a", "1"), it.Link("b", "d/a")), it.Tar(f, it.File("l/d/.wh..wh..opq", ""), it.File("l/c", "2")))
