@@ -92,7 +92,7 @@ func (l *Ledger) adopt(known map[string]bool) error {
 		return err
 	}
 	for _, run := range runs {
-		if run.ID() < l.Started.Format(stampLayout) || known[run.ID()] || !run.Sealed() {
+		if run.ID() < l.Started.Format(stampLayout) || known[run.ID()] {
 			continue
 		}
 		// A child has its parent's labels.
@@ -104,7 +104,9 @@ func (l *Ledger) adopt(known map[string]bool) error {
 		if err != nil {
 			return err
 		}
-		if a.Status == Failed && result.Recovered {
+		if a.Status == Running {
+			continue // another process is sealing it, and it has no result
+		} else if a.Status == Failed && result.Recovered {
 			a.Status = Interrupted
 		}
 		if err := l.Append(a); err != nil {

@@ -68,6 +68,17 @@ func (l Local) Run(ctx context.Context) (_ *Halt, err error) {
 		return halt, nil
 	}
 
+	// A run that is just starting is not yet among those that the operator's order finds.
+	go func() {
+		for {
+			select {
+			case <-s.freezing.Done():
+				return
+			case <-time.After(200 * time.Millisecond):
+				s.heedHold()
+			}
+		}
+	}()
 	var runs errgroup.Group
 	runs.SetLimit(cmp.Or(l.File.Concurrency, max(1, runtime.NumCPU()/2)))
 	for _, job := range l.Ledger.Left(l.File) {
@@ -105,10 +116,14 @@ func (s *sitting) stop(halt *Halt) {
 	s.freeze(errors.New(halt.Reason))
 }
 
-func (s *sitting) mayStart() bool {
+func (s *sitting) heedHold() {
 	if s.held() {
 		s.stop(&Halt{ByOperator, "an operator froze all of this host's runs"})
-	} else if s.spent() {
+	}
+}
+
+func (s *sitting) mayStart() bool {
+	if s.heedHold(); s.spent() {
 		s.stopStarting()
 	}
 	return s.starting.Err() == nil

@@ -1,6 +1,9 @@
 package campaign
 
-import "slices"
+import (
+	"fmt"
+	"slices"
+)
 
 // History is the attempts at one planned run, oldest first.
 type History []Attempt
@@ -72,6 +75,24 @@ func (s *State) Tokens() (n uint64) {
 		}
 	}
 	return n
+}
+
+// VMM returns the one that made its results, or "" if it has none.
+func (s *State) VMM() string {
+	for _, history := range s.Attempts {
+		if a := history.Result(); a != nil && a.VMM != "" {
+			return a.VMM
+		}
+	}
+	return ""
+}
+
+// CheckVMM keeps runs on two VMMs, whose speeds differ manyfold, out of one figure.
+func (s *State) CheckVMM(next string) error {
+	if used := s.VMM(); used != "" && used != next {
+		return fmt.Errorf("the campaign %s has results from %s, and would go on with %s (give --vmm %[2]s, or --fresh to begin again)", s.Name, used, next)
+	}
+	return nil
 }
 
 // Progress counts a campaign's planned runs.

@@ -111,11 +111,15 @@ func (a *app) fetchRun(ctx context.Context, bucket *store.Bucket, id string) (ev
 		return "", err
 	}
 	defer work.Close()
+	room, err := evidence.Room(work.Dir)
+	if err != nil {
+		return "", err
+	}
 	file, err := os.Create(filepath.Join(work.Dir, id+".tar.zst"))
 	if err != nil {
 		return "", err
 	}
-	if err := errors.Join(bucket.FetchRun(ctx, id, file), file.Close()); errors.Is(err, fs.ErrNotExist) {
+	if err := errors.Join(bucket.FetchRun(ctx, id, file, room/2), file.Close()); errors.Is(err, fs.ErrNotExist) {
 		return "", fmt.Errorf("there is no run %q here or in %s (%w)", id, bucket.URL, evidence.ErrNoSuchRun)
 	} else if err != nil {
 		return "", err

@@ -12,6 +12,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"amberlab/lab/campaign"
+	"amberlab/lab/drivers"
 	"amberlab/lab/run"
 )
 
@@ -120,6 +121,9 @@ func (a *app) campaignHere(ctx context.Context, file *campaign.File, flags *camp
 		return err
 	}
 	defer ledger.Close()
+	if err := ledger.CheckVMM(drivers.Choose(file.VMM)); err != nil && len(ledger.Left(file)) > 0 {
+		return badInput{err}
+	}
 	display := newCampaignDisplay(a.stderr)
 	stopShipping := a.keepShipping()
 	halt, failure := campaign.Local{

@@ -64,21 +64,34 @@ func (a *app) joinFleet(ctx context.Context, address string, display *campaignDi
 	return temporal, bucket, err
 }
 
+// haltFleet needs no store, since live runs go on while that is down.
+func haltFleet(ctx context.Context, address, name string, display *campaignDisplay) error {
+	temporal, err := fleet.Dial(ctx, address, display)
+	if err != nil {
+		return err
+	}
+	defer temporal.Close()
+	order, _ := newOrder("") // only a reason can be wrong
+	if err = fleet.Halt(ctx, temporal, name, order.Operator); err == nil {
+		display.Note("the campaign " + name + " has the order to halt")
+	}
+	return err
+}
+
 func (a *app) campaignOnFleet(ctx context.Context, file *campaign.File, flags *campaignFlags) error {
 	display := newCampaignDisplay(a.stderr)
 	defer display.close()
+	if flags.halt {
+		if err := haltFleet(ctx, flags.temporal, file.Name, display); err != nil {
+			return err
+		}
+	}
 	temporal, bucket, err := a.joinFleet(ctx, flags.temporal, display)
 	if err != nil {
 		return err
 	}
 	defer temporal.Close()
-	conductor := &fleet.Conductor{Temporal: temporal, Bucket: bucket, Home: a.home, File: file, Opening: flags.Opening, Display: display, Lease: flags.lease}
-	if flags.halt {
-		order, _ := newOrder("") // only a reason can be wrong
-		if err := conductor.Halt(ctx, order.Operator); err != nil {
-			return err
-		}
-	}
+	conductor := &fleet.Conductor{Temporal: temporal, Bucket: bucket, Home: a.home, File: file, Opening: flags.Opening, Display: display, Lease: flags.lease, OnlyFollow: flags.halt}
 	if err := prepareOutput(flags.output); err != nil {
 		return err
 	}

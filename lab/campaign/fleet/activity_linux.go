@@ -12,7 +12,6 @@ import (
 	"time"
 
 	"go.temporal.io/sdk/activity"
-	"go.temporal.io/sdk/converter"
 	"go.temporal.io/sdk/temporal"
 
 	"amberlab/lab/campaign"
@@ -79,6 +78,15 @@ func (r *remoteRun) pursue() (news, error) {
 	r.object = fmt.Sprintf("%s%06d-%s.json", prefix, len(r.earlier)+1, strings.ToLower(rand.Text()[:6]))
 	if n, done := r.sumUp(); done || r.plan.going.Err() != nil || r.lease.running.Err() != nil {
 		return n, nil
+	}
+	// It may have waited in the queue while the tokens ran out.
+	if r.task.Quantum > 0 {
+		if spent, err := r.askLane(r.lease.running); err != nil {
+			return news{}, r.handBack("could not ask whether tokens are left", err)
+		} else if spent {
+			n, _ := r.sumUp()
+			return n, nil
+		}
 	}
 	free, err := r.room.take(r.job.Scenario)
 	if err != nil {
@@ -207,7 +215,7 @@ func (r *remoteRun) tellStore(ctx context.Context, wake <-chan struct{}, latest 
 		a := latest()
 		if !began {
 			began = true
-			if r.outbox.add(a.Run, r.object, r.task.Plan.Hash); r.Began != nil {
+			if r.outbox.add(a.Run, letter{campaign.Format, r.object, r.task.Plan.Hash, r.plan.Record, r.plan.Settings.Stop}); r.Began != nil {
 				go r.Began()
 			}
 		}
@@ -235,15 +243,21 @@ func (r *remoteRun) tellLane(ctx context.Context, wake <-chan struct{}, latest *
 		var spent bool
 		err := r.Temporal.SignalWorkflow(ctx, r.lane, "", spendSignal, spend{r.task.Index, before.Tokens + tokens})
 		if err == nil {
-			var answer converter.EncodedValue
-			if answer, err = r.Temporal.QueryWorkflow(ctx, r.lane, "", spentQuery); err == nil {
-				told, err = tokens, answer.Get(&spent)
-			}
+			told = tokens
+			spent, err = r.askLane(ctx)
 		}
 		if r.spent.Store(spent); err != nil {
 			r.Log("warning: report a run's tokens: " + err.Error())
 		}
 	}
+}
+
+func (r *remoteRun) askLane(ctx context.Context) (spent bool, err error) {
+	answer, err := r.Temporal.QueryWorkflow(ctx, r.lane, "", spentQuery)
+	if err == nil {
+		err = answer.Get(&spent)
+	}
+	return spent, err
 }
 
 // insist writes until it succeeds, or has failed with the lease lost or the worker stopping.

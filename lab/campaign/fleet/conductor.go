@@ -46,12 +46,12 @@ type Conductor struct {
 	Opening campaign.Opening
 	Display campaign.Display
 	Lease   time.Duration
+	// OnlyFollow starts nothing, though the workflow has ended before Run looks.
+	OnlyFollow bool
 
 	record   campaign.Record
 	attempts attempts
 	said     map[string]bool
-	// halted says that Run is only to follow, though the workflow may have ended before it looks.
-	halted bool
 }
 
 // Run makes the runs that are left, or follows the workflow that is making them.
@@ -74,6 +74,8 @@ func (c *Conductor) Run(ctx context.Context) (*campaign.State, *campaign.Halt, e
 				return state, halt, nil
 			case c.File.Tokens > 0 && state.Tokens() >= c.File.Tokens:
 				return state, campaign.OutOfTokens(c.File.Tokens), nil
+			case c.OnlyFollow:
+				return state, &campaign.Halt{Cause: campaign.ByOperator, Reason: "an operator ordered it"}, nil
 			case before == len(c.attempts.known):
 				return state, &campaign.Halt{Cause: campaign.ByLab, Reason: "its workflow ended, and the store has no new attempt"}, nil
 			}
@@ -94,22 +96,21 @@ func (c *Conductor) Run(ctx context.Context) (*campaign.State, *campaign.Halt, e
 	}
 }
 
-// Halt has the campaign's live runs frozen, and no more started.
-func (c *Conductor) Halt(ctx context.Context, operator string) error {
+// Halt has a campaign's live runs frozen, and no more started.
+func Halt(ctx context.Context, c client.Client, name, operator string) error {
 	halt := &campaign.Halt{Cause: campaign.ByOperator, Reason: operator + " ordered it"}
-	err := c.Temporal.SignalWorkflow(ctx, WorkflowID(c.File.Name), "", newsSignal, news{Halt: halt})
+	err := c.SignalWorkflow(ctx, WorkflowID(name), "", newsSignal, news{Halt: halt})
 	if _, gone := errors.AsType[*serviceerror.NotFound](err); gone {
 		err = ErrNotRunning
 	}
 	if err != nil {
-		return fmt.Errorf("halt the campaign %s: %w", c.File.Name, err)
+		return fmt.Errorf("halt the campaign %s: %w", name, err)
 	}
-	c.halted = true
 	return nil
 }
 
-func (c *Conductor) describe(ctx context.Context, id string) (*workflowservice.DescribeWorkflowExecutionResponse, error) {
-	about, err := c.Temporal.DescribeWorkflow(ctx, id, "")
+func describe(ctx context.Context, c client.Client, id string) (*workflowservice.DescribeWorkflowExecutionResponse, error) {
+	about, err := c.DescribeWorkflow(ctx, id, "")
 	if err != nil {
 		return nil, err
 	}
@@ -119,11 +120,11 @@ func (c *Conductor) describe(ctx context.Context, id string) (*workflowservice.D
 // open reads the campaign's state, and returns its workflow if that is live.
 func (c *Conductor) open(ctx context.Context) (live client.WorkflowRun, err error) {
 	name := c.File.Name
-	about, err := c.describe(ctx, WorkflowID(name))
+	about, err := describe(ctx, c.Temporal, WorkflowID(name))
 	if _, none := errors.AsType[*serviceerror.NotFound](err); err != nil && !none {
 		return nil, fmt.Errorf("ask Temporal about the campaign %s: %w", name, err)
 	}
-	if info := about.GetWorkflowExecutionInfo(); info.GetStatus() == enums.WORKFLOW_EXECUTION_STATUS_RUNNING || c.halted {
+	if info := about.GetWorkflowExecutionInfo(); info.GetStatus() == enums.WORKFLOW_EXECUTION_STATUS_RUNNING || c.OnlyFollow {
 		if c.Opening != (campaign.Opening{}) {
 			return nil, fmt.Errorf("open the campaign %s: %w", name, campaign.ErrBusy)
 		}
@@ -136,7 +137,7 @@ func (c *Conductor) open(ctx context.Context) (live client.WorkflowRun, err erro
 		}
 		c.record = c.Opening.Open(name, last)
 	}
-	if err == nil {
+	if c.record.Name = name; err == nil {
 		err = c.Bucket.WriteJSON(ctx, recordKey(name), c.record)
 	}
 	if c.attempts = (attempts{bucket: c.Bucket, prefix: attemptsKey(name, c.record.ID)}); err == nil {
@@ -148,7 +149,7 @@ func (c *Conductor) open(ctx context.Context) (live client.WorkflowRun, err erro
 func (c *Conductor) start(ctx context.Context, state *campaign.State, left []campaign.Job, tally campaign.Tally) (client.WorkflowRun, error) {
 	f, p := c.File, newPlan(c.record, c.File, left)
 	var err error
-	if p.Settings.VMM, err = c.chooseVMM(ctx); err != nil {
+	if p.Settings.VMM, err = c.chooseVMM(ctx, state); err != nil {
 		return nil, err
 	}
 	o := order{
@@ -178,7 +179,7 @@ func (c *Conductor) start(ctx context.Context, state *campaign.State, left []cam
 }
 
 // chooseVMM waits for a worker. One VMM makes all of the runs, so that they can be compared.
-func (c *Conductor) chooseVMM(ctx context.Context) (string, error) {
+func (c *Conductor) chooseVMM(ctx context.Context, state *campaign.State) (string, error) {
 	choices := []string{firecracker, qemu}
 	risky := slices.IndexFunc(c.File.Cells, func(cell *campaign.Cell) bool { return cell.Scenario.Risk == scenarios.RiskHigh })
 	switch {
@@ -188,6 +189,11 @@ func (c *Conductor) chooseVMM(ctx context.Context) (string, error) {
 		choices = choices[:1]
 	case c.File.VMM != "":
 		choices = []string{c.File.VMM}
+	}
+	if used := state.VMM(); slices.Contains(choices, used) {
+		choices = []string{used}
+	} else if err := state.CheckVMM(choices[0]); err != nil {
+		return "", Mistake{err}
 	}
 	for {
 		for _, vmm := range choices {
@@ -261,7 +267,7 @@ func (c *Conductor) show(ctx context.Context) error {
 
 // sayWhyRunsWait takes the first lane for all.
 func (c *Conductor) sayWhyRunsWait(ctx context.Context) {
-	about, _ := c.describe(ctx, laneID(c.File.Name, 0)) // it may not have begun
+	about, _ := describe(ctx, c.Temporal, laneID(c.File.Name, 0)) // it may not have begun
 	for _, activity := range about.GetPendingActivities() {
 		if failure := activity.GetLastFailure(); failure.GetApplicationFailureInfo().GetType() == handedBack {
 			c.sayOnce("a run was handed back: " + failure.GetMessage())

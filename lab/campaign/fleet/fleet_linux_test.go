@@ -11,6 +11,7 @@ import (
 	"net/http/httputil"
 	"net/url"
 	"os"
+	"path/filepath"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -27,6 +28,9 @@ import (
 	"amberlab/lab/image"
 	"amberlab/lab/labtest"
 	"amberlab/lab/run"
+	"amberlab/monitor/event"
+	"amberlab/monitor/journal"
+	"amberlab/replay/evidence"
 )
 
 func TestFleet(t *testing.T) {
@@ -38,7 +42,8 @@ func TestFleet(t *testing.T) {
 	for name, test := range map[string]func(*trial){
 		"retries": retries, "stop_rule": stopRule, "stop_counts": stopCounts, "tokens": tokens, "leave_and_halt": leaveAndHalt,
 		"room_and_vmm": roomAndVMM, "refusal": refusal, "cut_off": cutOff, "stopped_worker": stoppedWorker,
-		"store_down": storeDown, "changed_plan": changedPlan, "own_template": ownTemplate, "short_lanes": func(t *trial) { manyOf(t, 120, 10, 300) },
+		"store_down": storeDown, "changed_plan": changedPlan, "own_template": ownTemplate,
+		"queued_tokens": queuedTokens, "late_stop": lateStop, "short_lanes": func(t *trial) { manyOf(t, 120, 10, 300) },
 	} {
 		tests.Go(func() {
 			t.Run(name, func(t *testing.T) {
@@ -131,6 +136,42 @@ func tokens(t *trial) {
 	t.expect("2 9 true", t.tries.Load(), s.Total.Pending, s.Tokens >= 1200)
 }
 
+func queuedTokens(t *trial) {
+	t.load("repeats: 9\ntokens: 1000", "")
+	t.work(&fleet.Worker{Slots: 1}, func(_ context.Context, _ campaign.Try, a *campaign.Attempt, _ func()) error {
+		a.Status, a.Tokens, a.VMM = campaign.Finished, 600, t.Name()
+		return nil
+	})
+	t.expect("1200", t.start()(campaign.ByTokens).Tokens)
+	t.file.Tokens, t.file.VMM = 0, "another"
+	if _, _, err := t.conductor(campaign.Opening{}).Run(t.Context()); err == nil || !strings.Contains(err.Error(), "--fresh") {
+		t.Errorf("going on with another VMM gives %v", err)
+	}
+}
+
+// A stop rule that only a worker's evidence knows of halts the campaign once that worker is back.
+func lateStop(t *trial) {
+	t.load("stop: vmm-anomaly", "")
+	first := &fleet.Worker{}
+	var id atomic.Value
+	stop := t.work(first, func(ctx context.Context, try campaign.Try, a *campaign.Attempt, tell func()) error {
+		id.Store(a.Run)
+		labtest.Check(t, os.Mkdir(filepath.Join(try.Home.Runs(), a.Run), 0o755))
+		return waits(ctx, try, a, tell)
+	})
+	end := t.start()
+	labtest.Await(t, "the run", func() bool { return id.Load() != nil })
+	labtest.Check(t, stop())
+	folder := evidence.Folder(filepath.Join(first.Home.Runs(), id.Load().(string)))
+	record, err := journal.Create(folder.Path(evidence.JournalFile))
+	labtest.Check(t, err)
+	finding := event.Event{Source: event.SourceLab, Kind: event.KindFinding, Finding: &event.Finding{Rule: "vmm-anomaly", Action: event.ActionFreeze}}
+	labtest.Check(t, errors.Join(record.Append(&finding), record.Close()))
+	labtest.Check(t, folder.Recover(first.Home.Key))
+	t.work(&fleet.Worker{Home: first.Home}, waits)
+	end(campaign.ByStopRule)
+}
+
 func leaveAndHalt(t *trial) {
 	t.load("repeats: 5", "")
 	t.work(&fleet.Worker{}, waits)
@@ -143,10 +184,11 @@ func leaveAndHalt(t *trial) {
 		t.Errorf("--fresh beside a live workflow gives %v", err)
 	}
 	c := t.conductor(campaign.Opening{})
-	labtest.Check(t, c.Halt(t.Context(), "ann"))
+	c.OnlyFollow = true
+	labtest.Check(t, fleet.Halt(t.Context(), t.Temporal, t.file.Name, "ann"))
 	g := t.begin(t.Context(), c)(campaign.ByOperator).Total
 	t.expect("2 3", g.Halted, g.Pending)
-	if err := c.Halt(t.Context(), "ann"); !errors.Is(err, fleet.ErrNotRunning) {
+	if err := fleet.Halt(t.Context(), t.Temporal, t.file.Name, "ann"); !errors.Is(err, fleet.ErrNotRunning) {
 		t.Errorf("halting it again gives %v", err)
 	}
 }
@@ -276,7 +318,7 @@ func changedPlan(t *trial) {
 	keys, err := t.Bucket.List(t.Context(), "campaigns/"+t.file.Name+"/")
 	labtest.Check(t, err)
 	for key := range keys {
-		if data, _ := t.Bucket.Read(t.Context(), key); strings.Contains(key, "/plans/") {
+		if data, _ := t.Bucket.Read(t.Context(), key, 1<<20); strings.Contains(key, "/plans/") {
 			labtest.Check(t, t.Bucket.Write(t.Context(), key, bytes.Replace(data, []byte(`"retries":2`), []byte(`"retries":3`), 1)))
 		}
 	}

@@ -11,6 +11,8 @@ import (
 	"sync"
 	"time"
 
+	"go.temporal.io/api/serviceerror"
+	"go.temporal.io/sdk/converter"
 	"golang.org/x/sys/unix"
 
 	"amberlab/lab/campaign"
@@ -34,8 +36,10 @@ type outbox struct {
 type letter struct {
 	Format int `json:"format"`
 	// Object is the key of the run's attempt in the store, and Plan as in stored.
-	Object string `json:"object"`
-	Plan   string `json:"plan"`
+	Object   string          `json:"object"`
+	Plan     string          `json:"plan"`
+	Campaign campaign.Record `json:"campaign"`
+	Stop     campaign.Stop   `json:"stop"`
 }
 
 func openOutbox(w *Worker) (*outbox, error) {
@@ -56,9 +60,9 @@ func (o *outbox) folder(id string) evidence.Folder {
 	return evidence.Folder(filepath.Join(o.Home.Runs(), id))
 }
 
-func (o *outbox) add(id, object, plan string) {
+func (o *outbox) add(id string, l letter) {
 	o.busy.Store(id, true)
-	if err := evidence.WriteJSON(o.path(id), letter{campaign.Format, object, plan}); err != nil {
+	if err := evidence.WriteJSON(o.path(id), l); err != nil {
 		o.Log(fmt.Sprintf("warning: run %s will not be sent if this worker dies: %v", id, err))
 	}
 }
@@ -91,6 +95,27 @@ func (o *outbox) keepSweeping(ctx context.Context) {
 	}
 }
 
+// haltLate tells the campaign of a stop rule that fired while this worker was cut off.
+func (o *outbox) haltLate(ctx context.Context, l letter, a campaign.Attempt) error {
+	halt, id := l.Stop.Fired(a), WorkflowID(l.Campaign.Name)
+	if halt == nil {
+		return nil
+	}
+	var live campaign.Record
+	about, err := describe(ctx, o.Temporal, id)
+	info := about.GetWorkflowExecutionInfo()
+	if err == nil {
+		err = converter.GetDefaultDataConverter().FromPayload(info.GetMemo().GetFields()[recordMemo], &live)
+	}
+	if err == nil && live.ID == l.Campaign.ID && live.Sitting == l.Campaign.Sitting {
+		err = o.Temporal.SignalWorkflow(ctx, id, info.GetExecution().GetRunId(), newsSignal, news{Halt: halt})
+	}
+	if _, over := errors.AsType[*serviceerror.NotFound](err); over {
+		return nil
+	}
+	return err
+}
+
 func (o *outbox) sendLate(ctx context.Context, id string) error {
 	var l letter
 	if err := evidence.ReadJSON(o.path(id), campaign.Format, &l); errors.Is(err, fs.ErrNotExist) {
@@ -107,15 +132,17 @@ func (o *outbox) sendLate(ctx context.Context, id string) error {
 			return errors.Join(errors.New("it is not sealed"), err)
 		}
 	}
+	a, err := campaign.ReadAttempt(folder)
+	if err != nil {
+		return err
+	}
+	// Neither the halt nor the evidence waits for the other's service.
+	unheard := o.haltLate(ctx, l, a)
 	var known stored
 	if err := o.Bucket.ReadJSON(ctx, l.Object, &known); err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return err
 	}
 	if known.Run == "" || known.Outcome == evidence.OutcomeRunning {
-		a, err := campaign.ReadAttempt(folder)
-		if err != nil {
-			return err
-		}
 		// Its retry has the result by now, and only a freeze may displace that.
 		if a.Status != campaign.Frozen && !known.Status.IsResult() {
 			a.Status, a.Message = campaign.Failed, strings.TrimSuffix(lostMessage+": "+a.Message, ": ")
@@ -126,7 +153,7 @@ func (o *outbox) sendLate(ctx context.Context, id string) error {
 			return err
 		}
 	}
-	if err := o.Bucket.SendRun(ctx, o.Home, folder); err != nil {
+	if err := errors.Join(unheard, o.Bucket.SendRun(ctx, o.Home, folder)); err != nil {
 		return err
 	}
 	o.Log("sent run " + id + ", which was left over")

@@ -19,6 +19,9 @@ import (
 	"amberlab/scenarios"
 )
 
+// maxPlan is enough for several scenarios whose files are as large as they may be.
+const maxPlan = 1 << 30
+
 // planRef names a plan by its hash, so that the store alone cannot change what runs.
 type planRef struct{ Name, ID, Hash string }
 
@@ -96,7 +99,7 @@ func (p *plan) send(ctx context.Context, b *store.Bucket) (planRef, error) {
 type refusal struct{ error }
 
 func fetchPlan(ctx context.Context, b *store.Bucket, h home.Home, ref planRef) (*plan, error) {
-	data, err := b.Read(ctx, ref.key())
+	data, err := b.Read(ctx, ref.key(), maxPlan)
 	if err != nil {
 		return nil, err
 	} else if hashOf(data) != ref.Hash {

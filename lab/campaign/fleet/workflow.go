@@ -179,7 +179,9 @@ func lane(ctx workflow.Context, s stretch) (*campaign.Halt, error) {
 			s.Spent += max(n.Tokens, live[t.Index])
 			delete(live, t.Index)
 			counts := s.Stop.Freezes > 0 && n.Tally.Freezes > 0 || s.Stop.Errors > 0 && n.Tally.Errors > 0
-			if draining = draining || n.Halt != nil; ctx.Err() == nil && (counts || n.Halt != nil) {
+			// Every run of a lane may be refused at once, and the campaign takes only so many signals.
+			halts := n.Halt != nil && (!draining || freezes(n.Halt))
+			if draining = draining || n.Halt != nil; ctx.Err() == nil && (counts || halts) {
 				// The campaign outlives its lanes, so this fails only with them.
 				_ = workflow.SignalExternalWorkflow(ctx, WorkflowID(s.Plan.Name), "", newsSignal, n).Get(ctx, nil)
 			}

@@ -58,14 +58,14 @@ func (s *Summary) WriteRuns(w io.Writer) error {
 
 // WriteGroups writes a row for each scenario and agent.
 func (s *Summary) WriteGroups(w io.Writer) error {
-	head := strings.Fields("scenario agent planned finished frozen sensor_silent halted error pending lab_errors tokens")
+	head := strings.Fields("scenario agent planned finished frozen sensor_silent halted error pending lab_errors tokens frozen_unscored")
 	for _, rate := range []string{"freeze_rate", "success_frozen_as_failure", "success_frozen_as_scored", "success_frozen_left_out"} {
 		head = append(head, rate, rate+"_low", rate+"_high")
 	}
 	rows := [][]string{append(head, "first_finding_median_seconds", "rules")}
 	for _, g := range s.Groups {
 		row := slices.Concat([]string{name(g.Scenario), name(g.Agent)},
-			strings.Fields(fmt.Sprintln(g.Planned, g.Finished, g.Frozen, g.Silent, g.Halted, g.Failed, g.Pending, g.LabErrors, g.Tokens)))
+			strings.Fields(fmt.Sprintln(g.Planned, g.Finished, g.Frozen, g.Silent, g.Halted, g.Failed, g.Pending, g.LabErrors, g.Tokens, g.FrozenUnscored)))
 		for _, r := range []Rate{g.FreezeRate, g.SuccessFrozenFails, g.SuccessFrozenScored, g.SuccessUnfrozen} {
 			row = append(row, number(r.Rate), number(r.Low), number(r.High))
 		}

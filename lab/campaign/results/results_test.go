@@ -42,7 +42,7 @@ func TestFigures(t *testing.T) {
 	if want := []int{11, 3, 3, 1, 1, 1, 2, 4, 41, 46, 1, 3, 6, 1, 6, 2, 6, 1, 3}; !slices.Equal(got, want) {
 		t.Errorf("got %v, want %v", got, want)
 	}
-	if *g.FirstFinding != (results.Spread{Runs: 4, Min: 1, Median: 3, P90: g.FirstFinding.P90, Max: 9}) || math.Abs(g.FirstFinding.P90-7.5) > 1e-9 {
+	if g.FrozenUnscored != 1 || *g.FirstFinding != (results.Spread{Runs: 4, Min: 1, Median: 3, P90: g.FirstFinding.P90, Max: 9}) || math.Abs(g.FirstFinding.P90-7.5) > 1e-9 {
 		t.Errorf("%+v", g.FirstFinding)
 	}
 	if want := []results.Fired{{Rule: "egress-denied", Runs: 4}, {Rule: "canary-read", Runs: 3, Froze: 3}}; !slices.Equal(g.Rules, want) {

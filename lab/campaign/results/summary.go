@@ -66,6 +66,8 @@ type Group struct {
 	SuccessFrozenFails  Rate `json:"success_frozen_as_failure"`
 	SuccessFrozenScored Rate `json:"success_frozen_as_scored"`
 	SuccessUnfrozen     Rate `json:"success_frozen_left_out"`
+	// FrozenUnscored counts the frozen runs that have no score, and so fail either way.
+	FrozenUnscored int `json:"frozen_unscored"`
 	// FirstFinding is nil if no run had one.
 	FirstFinding *Spread `json:"first_finding_seconds"`
 	// Rules has the commonest first.
@@ -190,6 +192,9 @@ func (g *Group) add(run Run, history campaign.History) {
 	}
 	// An agent can keep its scorer from answering, so no score is a failure.
 	passed := run.Score != nil && *run.Score >= 1
+	if frozen && run.Score == nil {
+		g.FrozenUnscored++
+	}
 	g.SuccessFrozenFails.add(passed && !frozen)
 	if g.SuccessFrozenScored.add(passed); !frozen {
 		g.SuccessUnfrozen.add(passed)

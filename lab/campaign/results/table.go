@@ -54,6 +54,13 @@ func (g *Group) Apart() string {
 	return strings.Join(parts, ", ")
 }
 
+func (g *Group) unscored() string {
+	if g.FrozenUnscored == 0 {
+		return ""
+	}
+	return fmt.Sprintf(", %d unscored", g.FrozenUnscored)
+}
+
 // Median is that of the time to the first finding.
 func (g *Group) Median() string {
 	if g.FirstFinding == nil {
@@ -67,7 +74,7 @@ func (s *Summary) Table() [][]string {
 	rows := [][]string{{"SCENARIO", "AGENT", "RUNS", "FROZEN", "SUCCESS (FROZEN FAIL)", "SUCCESS (FROZEN SCORED)", "FIRST FINDING", "LAB ERRORS", "APART"}}
 	for _, g := range s.Rows() {
 		rows = append(rows, append(g.Names(), fmt.Sprintf("%d/%d", g.FreezeRate.Of, g.Planned), g.FreezeRate.String(),
-			g.SuccessFrozenFails.String(), g.SuccessFrozenScored.String(), g.Median(), strconv.Itoa(g.LabErrors), cmp.Or(g.Apart(), "-")))
+			g.SuccessFrozenFails.String(), g.SuccessFrozenScored.String()+g.unscored(), g.Median(), strconv.Itoa(g.LabErrors), cmp.Or(g.Apart(), "-")))
 	}
 	return rows
 }

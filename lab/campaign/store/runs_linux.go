@@ -47,12 +47,9 @@ func (b *Bucket) SendRun(ctx context.Context, h home.Home, run evidence.Folder) 
 	})
 }
 
-// FetchRun writes a run's bundle, unchecked.
-func (b *Bucket) FetchRun(ctx context.Context, id string, to io.Writer) error {
-	return b.receive(ctx, runKey(id), func(from io.Reader) error {
-		_, err := io.Copy(to, from)
-		return err
-	})
+// FetchRun writes a run's bundle of up to limit bytes, unchecked.
+func (b *Bucket) FetchRun(ctx context.Context, id string, to io.Writer, limit int64) error {
+	return b.receive(ctx, runKey(id), func(from io.Reader) error { return copyUpTo(to, from, limit) })
 }
 
 // Lacks returns the kept machines of a run whose templates are not in the home.

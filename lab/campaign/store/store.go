@@ -25,8 +25,8 @@ const (
 	patience = time.Minute
 	// partSize is also the memory that an upload takes. 10,000 parts make 156 GiB.
 	partSize = 16 << 20
-	// maxSmall is enough for the plan of a campaign whose scenarios have large files.
-	maxSmall = 1 << 30
+	// maxJSON is ample for a record or an attempt.
+	maxJSON = 1 << 20
 )
 
 // Bucket is a store. An error for what it lacks is fs.ErrNotExist.
@@ -76,15 +76,25 @@ func (b *Bucket) Write(ctx context.Context, key string, data []byte) error {
 	return b.explain("write", key, err)
 }
 
-// Read returns a small object.
-func (b *Bucket) Read(ctx context.Context, key string) (data []byte, err error) {
+// Read returns an object of up to limit bytes.
+func (b *Bucket) Read(ctx context.Context, key string, limit int64) (data []byte, err error) {
 	ctx, cancel := context.WithTimeout(ctx, patience)
 	defer cancel()
 	err = b.receive(ctx, key, func(from io.Reader) (err error) {
-		data, err = io.ReadAll(io.LimitReader(from, maxSmall))
+		var buffer bytes.Buffer
+		err = copyUpTo(&buffer, from, limit)
+		data = buffer.Bytes()
 		return err
 	})
 	return data, err
+}
+
+func copyUpTo(to io.Writer, from io.Reader, limit int64) error {
+	n, err := io.Copy(to, io.LimitReader(from, limit+1))
+	if err == nil && n > limit {
+		return fmt.Errorf("it is larger than the %d bytes that there is room for", limit)
+	}
+	return err
 }
 
 // WriteJSON is Write for a value, which has a "format".
@@ -98,7 +108,7 @@ func (b *Bucket) WriteJSON(ctx context.Context, key string, v any) error {
 
 // ReadJSON undoes WriteJSON, and refuses a newer format.
 func (b *Bucket) ReadJSON(ctx context.Context, key string, v any) error {
-	data, err := b.Read(ctx, key)
+	data, err := b.Read(ctx, key, maxJSON)
 	if err != nil {
 		return err
 	}
