@@ -9,6 +9,7 @@ import (
 	"net/http"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"sync/atomic"
 	"testing"
@@ -70,6 +71,7 @@ func TestASandboxPausesForksAndOutlastsItsServer(t *testing.T) {
 	chunk, err := flood.Next(t.Context())
 
 	fork := box{b.user, got[sandbox.Info](b.call("POST fork", object{"labels": object{"b": "2"}}))}
+	same(t, "the findings that it has from its parent", fork.Containment, event.ContainmentFlagged)
 	same(t, "the fork", fmt.Sprintln(fork.Parent == b.ID, fork.Labels, fork.Allow, fork.Token == b.Token), "true map[a:1 b:2] [api.test] false\n")
 	b.do("POST "+counter.path("stdin"), "parent\n")
 	counter.until("2parent")
@@ -98,6 +100,8 @@ func TestASandboxPausesForksAndOutlastsItsServer(t *testing.T) {
 	same(t, "a stream at a pause", counter.end(), "paused 1a\n2parent")
 	same(t, "the paused run", sealed(t, s, paused.Run).Outcome, event.OutcomeCompleted)
 	b.call("GET files?path=a", nil).refused(api.CodePaused)
+	b.call("POST network", object{"allow": []string{"git.test"}}).refused(api.CodePolicy, "narrowed")
+	b.do("POST network", object{"allow": []string{"api.test:80"}})
 	as(t, s, s.Keys[keys.Operator]).ask("POST runs/"+paused.Run+"/release", object{"reason": "a"}).refused(api.CodeConflict)
 
 	s.Stop()
@@ -114,6 +118,7 @@ func TestASandboxPausesForksAndOutlastsItsServer(t *testing.T) {
 	ended := got[sandbox.Info](b.call("DELETE", nil))
 	last := sealed(t, s, ended.Run)
 	same(t, "its runs", fmt.Sprintln(len(ended.Runs), last.Parent == paused.Run, last.Link, last.Outcome, last.Steps[0].Stdout), "3 true resume completed 3later\n\n")
+	same(t, "the record of its network", last.Setup[0].Command, "# allow only: api.test:80")
 }
 
 func TestAnIdleSandboxPausesAndWakes(t *testing.T) {
@@ -189,7 +194,14 @@ func TestASandboxIsSetUpAndScored(t *testing.T) {
 	b := u.newBox(object{"scenario": "name: scored\nsetup: [echo laid > /etc/laid]\nagent: {command: touch ran}\nscore: {run: test -e done && ! test -e ran}"})
 	same(t, "what set-up did", b.sh("cat /etc/laid; touch done").end(), "0 laid")
 	same(t, "more set-up", b.sh("echo more", "setup", true).end(), "0 more")
+	same(t, "a client's scorer", b.sh("uname", "score", true).end(), "0 Linux")
+	b.do("POST pause", nil)
 	ended := got[sandbox.Info](b.call("DELETE", nil))
 	same(t, "the score", fmt.Sprint(*ended.Score, " ", sealed(t, s, b.Run).Setup[1].Stdout), "1 more\n")
+	if !slices.ContainsFunc(got[[]event.Event](u.ask("GET runs/"+b.Run+"/events?kind=exec", nil)), func(e event.Event) bool {
+		return e.Path == "/usr/bin/uname" && e.Phase == event.PhaseScore
+	}) {
+		t.Error("the client's scorer did not run in the phase of scoring")
+	}
 	same(t, "the sandboxes", len(got[[]sandbox.Info](u.ask("GET sandboxes", nil))), 1)
 }

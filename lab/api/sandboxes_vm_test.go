@@ -299,11 +299,14 @@ func TestASandboxTakesCalls(t *testing.T) {
 			t.Errorf("a step that ran beside others is recorded as %+v", step)
 		}
 	}
-	acts := got[[]event.Event](owner.ask("GET runs/"+r.ID+"/events?kind=write,terminal&limit=10000", nil))
+	acts := got[[]event.Event](owner.ask("GET runs/"+r.ID+"/events?kind=write,terminal,step-start&limit=10000", nil))
 	for what, fits := range map[string]func(event.Event) bool{
 		"a file call's write": func(e event.Event) bool { return e.Path == "/workspace/a/b/c" && e.Phase == event.PhaseAgent },
-		"a command's input":   func(e event.Event) bool { return e.Text == "in" && e.Step == 2 },
-		"the keys":            func(e event.Event) bool { return e.Op == event.OpInput && strings.HasPrefix(e.Text, "keys") },
+		"a signal, by token": func(e event.Event) bool {
+			return strings.HasPrefix(e.Command, "# signal 15") && e.Operator == "researcher's token"
+		},
+		"a command's input": func(e event.Event) bool { return e.Text == "in" && e.Step == 2 },
+		"the keys":          func(e event.Event) bool { return e.Op == event.OpInput && strings.HasPrefix(e.Text, "keys") },
 	} {
 		if !slices.ContainsFunc(acts, fits) {
 			t.Errorf("the journal lacks %s", what)
