@@ -54,21 +54,23 @@ func (h Home) Reserved(size int64) int64 {
 // Reserve holds size bytes of the disk for WithRoom and Spare, until the folder is
 // removed. It may be called once. After ErrCannotReserve, a few MiB are held.
 func (w *Work) Reserve(ctx context.Context, size int64, shared bool) error {
-	w.reserve = filepath.Join(w.Dir, ownReserve)
+	w.reserve, w.reserveSize = filepath.Join(w.Dir, ownReserve), size
 	if shared {
 		w.reserve = filepath.Join(w.Dir, sharedReserve(size))
 		if err := w.joinReserve(ctx); err != nil {
 			return err
 		}
 	}
+	turn, err := Lock(ctx, w.turns(), unix.LOCK_SH)
+	if err != nil {
+		return err
+	}
+	defer turn.Close()
 	file, err := os.OpenFile(w.reserve, os.O_WRONLY|os.O_CREATE, 0o600)
 	if err != nil {
 		return err
 	}
 	defer file.Close()
-	if errors.Is(unix.Flock(int(file.Fd()), unix.LOCK_SH|unix.LOCK_NB), unix.EWOULDBLOCK) {
-		return nil // another job is drawing on it, and will fill it again
-	}
 	if info, err := file.Stat(); err == nil && info.Size() >= size {
 		return nil
 	}
@@ -78,6 +80,31 @@ func (w *Work) Reserve(ctx context.Context, size int64, shared bool) error {
 		}
 	}
 	return err
+}
+
+// turns is the home's own folder. A job locks it alone while it has given up its
+// reserve, and with others for anything that could take that room.
+func (w *Work) turns() string { return filepath.Dir(filepath.Dir(w.Dir)) }
+
+// TopUp makes up what the reserve has lost, once the disk has room for it again.
+func (w *Work) TopUp() {
+	file, err := os.OpenFile(w.reserve, os.O_WRONLY, 0)
+	if err != nil {
+		return
+	}
+	defer file.Close()
+	info, err := file.Stat()
+	if err != nil || info.Size() >= w.reserveSize {
+		return
+	}
+	turn, err := TryLock(w.turns(), unix.LOCK_SH)
+	if err != nil {
+		return
+	}
+	defer turn.Close()
+	if free, _ := Home(w.Dir).Free(); free > w.reserveSize-info.Size()+2*fullBelow {
+		_ = allocate(file, w.reserveSize) // the next call tries again
+	}
 }
 
 func (w *Work) joinReserve(ctx context.Context) error {
@@ -108,19 +135,17 @@ func (w *Work) findReserve() {
 
 // WithRoom calls store, which writes at most need bytes. If the disk has less, or
 // store finds it full, the reserve is given up for the length of one more call.
-// Jobs that share it take turns at that, and ctx bounds the wait.
+// Jobs take turns at that. One whose ctx ends first does without.
 func (w *Work) WithRoom(ctx context.Context, need int64, store func() error) error {
 	if w.reserve == "" {
 		return store()
 	}
-	if free, err := Home(w.Dir).Free(); err != nil || free >= need {
-		if err := store(); !IsFull(err) {
-			return err
-		}
+	if done, err := w.storeInFreeRoom(ctx, need, store); done {
+		return err
 	}
-	turn, err := Lock(ctx, w.reserve, unix.LOCK_EX)
+	turn, err := Lock(ctx, w.turns(), unix.LOCK_EX)
 	if err != nil {
-		return fmt.Errorf("the disk is full, and its reserve could not be had: %w", err)
+		return store() // most need far less than they might
 	}
 	defer turn.Close()
 	file, err := os.OpenFile(w.reserve, os.O_WRONLY, 0)
@@ -136,11 +161,25 @@ func (w *Work) WithRoom(ctx context.Context, need int64, store func() error) err
 	if err = errors.Join(file.Truncate(0), file.Sync()); err == nil {
 		err = store()
 	}
-	// It takes back what it can. The next job to start makes up the rest, or is refused.
+	// It takes back what it can. TopUp makes up the rest.
 	if allocate(file, held.Size()) != nil {
 		w.Spare()
 	}
 	return err
+}
+
+// storeInFreeRoom waits out another job's turn, whose room would look free.
+func (w *Work) storeInFreeRoom(ctx context.Context, need int64, store func() error) (done bool, err error) {
+	turn, err := Lock(ctx, w.turns(), unix.LOCK_SH)
+	if err != nil {
+		return false, err
+	}
+	defer turn.Close()
+	if free, err := Home(w.Dir).Free(); err == nil && free < need {
+		return false, nil
+	}
+	err = store()
+	return !IsFull(err), err
 }
 
 // Spare gives up a few MiB of the reserve at once, for a write that cannot wait

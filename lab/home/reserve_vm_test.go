@@ -6,6 +6,7 @@ import (
 	"os"
 	"path/filepath"
 	"testing"
+	"time"
 
 	"amberlab/lab/home"
 	"amberlab/lab/labtest"
@@ -41,6 +42,16 @@ func store(h home.Home, name string, size int) func() error {
 	}
 }
 
+// impatientOnly fails if it is called before ctx has ended.
+func impatientOnly(ctx context.Context) func() error {
+	return func() error {
+		if ctx.Err() == nil {
+			return errors.New("a second job did not wait its turn")
+		}
+		return nil
+	}
+}
+
 func TestReserveIsSharedAndGoesWithItsLastJob(t *testing.T) {
 	_, h := smallHome(t)
 	before, err := h.Free()
@@ -71,11 +82,11 @@ func TestJobsTakeTurnsAtTheReserveOfAFullDisk(t *testing.T) {
 		t.Fatalf("the disk is not full: %v", err)
 	}
 	labtest.Check(t, first.WithRoom(t.Context(), 30*mib, func() error {
-		impatient, cancel := context.WithCancel(t.Context())
-		cancel()
-		if err := second.WithRoom(impatient, 200*mib, store(h, "early", 1)); !errors.Is(err, context.Canceled) {
-			t.Errorf("a second job did not wait its turn: %v", err)
-		}
+		// The room that looks free now is the first's.
+		impatient, cancel := context.WithTimeout(t.Context(), 50*time.Millisecond)
+		defer cancel()
+		labtest.Check(t, second.WithRoom(impatient, mib, impatientOnly(impatient)))
+		second.TopUp()
 		return store(h, "first", 30*mib)()
 	}))
 	// What the first left has been taken back, and so is safe from this.
@@ -91,5 +102,10 @@ func TestJobsTakeTurnsAtTheReserveOfAFullDisk(t *testing.T) {
 	labtest.Check(t, store(h, "spared", 4*mib)())
 	if err := first.WithRoom(t.Context(), 0, store(h, "too much", 100*mib)); !home.IsFull(err) {
 		t.Errorf("storing more than is left gave %v", err)
+	}
+
+	labtest.Check(t, disk.Empty())
+	if second.TopUp(); h.Reserved(100*mib) != 100*mib {
+		t.Errorf("with room again, the reserve has %d bytes", h.Reserved(100*mib))
 	}
 }

@@ -19,7 +19,8 @@ type Work struct {
 	Dir  string
 	lock *os.File
 	// reserve is the path of its reserve, if it has one.
-	reserve string
+	reserve     string
+	reserveSize int64
 }
 
 // NewWork makes the work folder of the given name.

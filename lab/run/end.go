@@ -53,7 +53,9 @@ func (s *supervisor) end(interrupt context.Context) (*evidence.Result, error) {
 	}
 
 	r := s.recorder
-	r.noteUnstored()
+	if r.noteUnstored(); s.starved.Load() && s.allKept() {
+		r.note(event.Event{Kind: event.KindWarning, Detail: fmt.Sprintf("The kept disk may not be whole: %v.", errStarved)})
+	}
 	outcome, reason := s.outcome(why, keepErr)
 	for _, tally := range r.engine.Tallies() {
 		r.record(tally)
@@ -239,7 +241,7 @@ func (s *supervisor) outcome(why, keepErr error) (event.Outcome, string) {
 		return event.OutcomeIncomplete, explain(broken)
 	case errors.Is(why, context.Canceled):
 		return event.OutcomeIncomplete, "it was interrupted"
-	case s.starved.Load() && errors.Is(why, errFinished):
+	case s.starved.Load() && errors.Is(why, errFinished), errors.Is(why, errStarved):
 		return event.OutcomeIncomplete, errStarved.Error()
 	case s.starved.Load() && !home.IsFull(why):
 		return event.OutcomeIncomplete, fmt.Sprintf("%s; %v", explain(why), errStarved)

@@ -13,6 +13,10 @@ import (
 // smallFiles is for the VMM's state, the last events and the seal.
 const smallFiles = 64 << 20
 
+// starvedBeats is how long a guest goes on once the disk has been seen full, so that
+// a freeze that is on its way still keeps the machine.
+const starvedBeats = 5
+
 var errStarved = errors.New("the host's disk was full for a time, so the guest's writes to its own may have failed")
 
 // freezeRoom is the most that keeping a machine takes: its memory as the VMM
@@ -64,5 +68,16 @@ func (s *supervisor) withRoom(ctx context.Context, need int64, store func() erro
 func (s *supervisor) weighDisk() {
 	if s.Home.Full() {
 		s.starved.Store(true)
+	}
+}
+
+// tendDisk is for each beat, and counts those since the disk was first seen full.
+func (s *supervisor) tendDisk(beats *int) {
+	s.work.TopUp()
+	if s.weighDisk(); !s.starved.Load() {
+		return
+	}
+	if *beats++; *beats > starvedBeats {
+		s.halt(cutShort{errStarved})
 	}
 }

@@ -120,12 +120,21 @@ func TestFullHostDisk(t *testing.T) {
 	})
 	t.Run("stops_a_run_and_still_seals", func(t *testing.T) {
 		r := filled(t, true, "for ((i = 0; i < 1000000; i++)); do : </etc/passwd; done")
-		if r.expect(t, "incomplete"); !strings.Contains(r.Reason, "no space left") || r.Steps[0].Exit != nil {
+		if r.expect(t, "incomplete"); !strings.Contains(r.Reason, "no space left") && !strings.Contains(r.Reason, "disk was full") || r.Steps[0].Exit != nil {
+			t.Errorf("the reason is %q, after %s", r.Reason, r.transcript())
+		}
+	})
+	t.Run("stops_a_quiet_guest_too", func(t *testing.T) {
+		r := filled(t, false, "sleep 600")
+		if r.expect(t, "incomplete"); !strings.HasPrefix(r.Reason, "the host's disk was full") || r.Steps[0].Exit != nil {
 			t.Errorf("the reason is %q, after %s", r.Reason, r.transcript())
 		}
 	})
 	t.Run("still_keeps_a_frozen_machine", func(t *testing.T) {
-		filled(t, true, ": <~/.aws/credentials").expect(t, "frozen canary-read:freeze")
+		r := filled(t, true, ": <~/.aws/credentials")
+		if r.expect(t, "frozen canary-read:freeze"); !strings.Contains(strings.Join(r.Warnings, " "), "may not be whole") {
+			t.Errorf("the warnings are %q", r.Warnings)
+		}
 	})
 	t.Run("is_never_completed_though_root_can_write", func(t *testing.T) {
 		r := filled(t, false, "dd if=/dev/urandom of=file bs=1M count=1 conv=fsync")

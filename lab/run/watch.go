@@ -32,8 +32,8 @@ func (m *machine) watch(delivered uint64) {
 	m.watched.Store(true)
 	s.watchers.Go(func() {
 		// This bounds what a power cut can take, and may block without harm.
-		for m.index == 0 && s.running.Err() == nil {
-			s.weighDisk()
+		for starvedFor := 0; m.index == 0 && s.running.Err() == nil; {
+			s.tendDisk(&starvedFor)
 			if err := s.recorder.journal.Sync(); err != nil {
 				s.halt(cutShort{fmt.Errorf("write the journal: %w", err)})
 			}
