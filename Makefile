@@ -196,6 +196,20 @@ test-trials: TIMEOUT := 3h
 test-trials: setup
 	$(GO_TEST) -v -run TestTripThenSend ./lab/run -trials $(TRIALS)
 
+SEED ?= 1
+FROM ?= 0
+FAULTS ?= 200
+RUNS ?= 500
+
+.PHONY: chaos soak
+
+chaos soak: TIMEOUT := 3h
+chaos: setup
+	$(GO_TEST) -v -run TestChaos ./lab/chaos -seed $(SEED) -from $(FROM) -faults $(FAULTS)
+
+soak: setup
+	$(GO_TEST) -v -run TestRunsInARow ./lab/run -soak $(RUNS)
+
 SUITE := bin/suite
 
 test-firecracker: setup
