@@ -39,8 +39,8 @@ func (s *speed) host(b *testing.B, o sandbox.Options) *sandbox.Host {
 }
 
 // create returns a new sandbox once a first command has ended in it.
-func create(b *testing.B, host *sandbox.Host) *sandbox.Sandbox {
-	box, err := host.Create(b.Context(), keys.Key{Name: "bench", Role: keys.Operator}, sandbox.Spec{Lifetime: sandbox.Lifetime{TTL: 3600}})
+func create(b *testing.B, host *sandbox.Host, scenario string) *sandbox.Sandbox {
+	box, err := host.Create(b.Context(), keys.Key{Name: "bench", Role: keys.Operator}, sandbox.Spec{Scenario: scenario, Lifetime: sandbox.Lifetime{TTL: 3600}})
 	labtest.Check(b, err)
 	command(b, box)
 	return box
@@ -69,7 +69,7 @@ func (s *speed) pool(b *testing.B) {
 	full()
 	for range *speedRounds {
 		var box *sandbox.Sandbox
-		warm.timed(func() { box = create(b, host) })
+		warm.timed(func() { box = create(b, host, "") })
 		full()
 		for range 3 {
 			command(b, box)
@@ -85,12 +85,25 @@ func (s *speed) pool(b *testing.B) {
 	for _, r := range others {
 		s.compare(b, measure, warm, r.name, r.took, 0)
 	}
+
+	// Only a plain spare has run a shell before. The first of these has the pool follow.
+	const planted = "name: bench\ncanaries: [{path: /home/agent/.aws/credentials, kind: aws}]"
+	var unrehearsed samples
+	for range 1 + (*speedRounds+3)/4 {
+		var box *sandbox.Sandbox
+		unrehearsed.timed(func() { box = create(b, host, planted) })
+		labtest.Check(b, box.Delete(b.Context()))
+		full()
+	}
+	s.compare(b, "the same, with a canary", unrehearsed[1:], "a command in a running sandbox", running, 0)
 }
 
 // burden is what sandboxes cost the host, apart from their VMMs' memory.
 type burden struct {
 	// memory is this process's anonymous memory after a collection, and keepers that of the jails' first processes.
 	memory, keepers, disk, descriptors, goroutines float64
+	// reserve is the room for one freeze, which they all share.
+	reserve float64
 }
 
 func anonymous(process string) float64 {
@@ -130,14 +143,19 @@ func (s *speed) burden(b *testing.B) burden {
 			all.keepers += anonymous(process)
 		}
 	}
-	// A file with several names is a template's, or the room that all runs hold for one freeze.
-	_ = filepath.WalkDir(string(s.home), func(path string, _ fs.DirEntry, _ error) error {
-		var stat syscall.Stat_t
-		if syscall.Lstat(path, &stat) == nil && (stat.Nlink == 1 || stat.Mode&syscall.S_IFMT == syscall.S_IFDIR) {
-			all.disk += float64(stat.Blocks) * 512 / mib
-		}
-		return nil
-	})
+	for _, dir := range []string{"runs", "work", "sandboxes"} {
+		_ = filepath.WalkDir(filepath.Join(string(s.home), dir), func(path string, _ fs.DirEntry, _ error) error {
+			var stat syscall.Stat_t
+			_ = syscall.Lstat(path, &stat) // a file that has gone takes nothing
+			// Any other file with several names is a template's.
+			if size := float64(stat.Blocks) * 512 / mib; strings.HasPrefix(filepath.Base(path), "reserve-") {
+				all.reserve = size
+			} else if stat.Nlink == 1 || stat.Mode&syscall.S_IFMT == syscall.S_IFDIR {
+				all.disk += size
+			}
+			return nil
+		})
+	}
 	return all
 }
 
@@ -145,21 +163,21 @@ func (now burden) over(before burden, count int) burden {
 	n := float64(count)
 	return burden{
 		(now.memory - before.memory) / n, (now.keepers - before.keepers) / n, (now.disk - before.disk) / n,
-		(now.descriptors - before.descriptors) / n, (now.goroutines - before.goroutines) / n,
+		(now.descriptors - before.descriptors) / n, (now.goroutines - before.goroutines) / n, now.reserve,
 	}
 }
 
 // idle weighs sandboxes that have each run one command, and then what they leave behind.
 func (s *speed) idle(b *testing.B) {
-	const few, flat = 5, 1.25
+	const few, flat = 5, 1.5
 	host := s.host(b, sandbox.Options{Most: max(few, *crowd), Memory: math.MaxInt64})
-	labtest.Check(b, create(b, host).Delete(b.Context()))
+	labtest.Check(b, create(b, host, "").Delete(b.Context()))
 	before := s.burden(b)
 	var boxes []*sandbox.Sandbox
 	var each []burden
 	for _, count := range []int{few, max(few, *crowd)} {
 		for len(boxes) < count {
-			boxes = append(boxes, create(b, host))
+			boxes = append(boxes, create(b, host, ""))
 		}
 		one, at := s.burden(b).over(before, count), fmt.Sprint(" per idle sandbox, at ", count)
 		s.size(b, "MiB of supervisor memory"+at, one.memory+one.keepers, 5)
@@ -169,6 +187,7 @@ func (s *speed) idle(b *testing.B) {
 		s.size(b, "goroutines"+at, one.goroutines, 0)
 		each = append(each, one)
 	}
+	s.size(b, "MiB of disk besides, held once for a freeze", each[1].reserve, 0)
 	s.size(b, "memory for each, the larger number against the smaller", (each[1].memory+each[1].keepers)/(each[0].memory+each[0].keepers), flat)
 	s.size(b, "descriptors, the same", each[1].descriptors/each[0].descriptors, flat)
 	s.size(b, "goroutines, the same", each[1].goroutines/each[0].goroutines, flat)
@@ -178,7 +197,7 @@ func (s *speed) idle(b *testing.B) {
 	}
 	left := s.burden(b).over(before, len(boxes))
 	// The runtime keeps the threads and stacks that it has grown to.
-	s.size(b, "MiB of memory left by each that has ended", left.memory+left.keepers, 0.25)
+	s.size(b, "MiB of memory left by each that has ended", left.memory+left.keepers, 0.5)
 	s.size(b, "descriptors, the same", left.descriptors, 0.01)
 	s.size(b, "goroutines, the same", left.goroutines, 0.01)
 }

@@ -94,7 +94,7 @@ func (t *table) print(on vmm.Identity, rounds int) {
 	} else if strings.Contains(on.CPU, "QEMU TCG") {
 		how = "on the KVM of an EMULATED host"
 	}
-	fmt.Printf("\n%s %s, %s; %s; %d rounds; times in ms\n", on.Name, on.Version, how, on.CPU, rounds)
+	fmt.Printf("\n%s %s, %s; %s; %d rounds; times in ms; p99 of under 100 samples is the slowest\n", on.Name, on.Version, how, on.CPU, rounds)
 	for _, part := range [][]string{
 		append([]string{"measure\tp50\tp99\tagainst\tp50\tp99\tratio\tat p99\ttarget\t"}, t.times...),
 		append([]string{"measure\tfigure\ttarget\t"}, t.sizes...),

@@ -1,23 +1,20 @@
 package run
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"io"
 	"log/slog"
 	"slices"
 	"sync"
-	"time"
 
 	"amberlab/replay/evidence"
+	"amberlab/scenarios"
 	"amberlab/vmm/network"
 )
 
-const (
-	pooledNamespaces = 4
-	// retryAfter is how long a template is left alone after one of its spares has failed.
-	retryAfter = 30 * time.Second
-)
+const pooledNamespaces = 4
 
 // Pool starts sandboxes' runs ahead of their requests. A spare is restored, given
 // its identity and canaries, and preflighted. It serves one request, and only one
@@ -25,7 +22,8 @@ const (
 // network namespace that was made ahead.
 //
 // Each request for a warm template has one like it started, in the oldest one's
-// place if need be. So the spares follow what clients ask for. The caller closes the Pool.
+// place if need be. So the spares follow what clients ask for, up to the size that Warm
+// was given, and only until one goes unclaimed. The caller closes the Pool.
 type Pool struct {
 	log        *slog.Logger
 	namespaces *network.Pool
@@ -43,8 +41,11 @@ type Pool struct {
 
 // slot keeps one spare alive. Its fields are under the Pool's lock.
 type slot struct {
-	seed  Options
-	spare *spare
+	// first is the seed that Warm gave it.
+	first, seed Options
+	spare       *spare
+	// failed says that it starts no more until the next request.
+	failed bool
 	// changed wakes the slot's goroutine.
 	changed chan struct{}
 }
@@ -63,7 +64,7 @@ func (p *Pool) Warm(o Options, count int) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	for range count {
-		sl := &slot{seed: seed, changed: make(chan struct{}, 1)}
+		sl := &slot{first: seed, seed: seed, changed: make(chan struct{}, 1)}
 		p.slots[o.Scenario.Template] = append(p.slots[o.Scenario.Template], sl)
 		p.tenders.Go(func() { p.tend(sl) })
 	}
@@ -105,15 +106,8 @@ func (sp *spare) claim(o Options) error {
 	case sp.claims <- o:
 		return <-sp.verdict
 	case <-sp.done:
-		return sp.why()
+		return cmp.Or(sp.failure, sp.err, errUnclaimed)
 	}
-}
-
-func (sp *spare) why() error {
-	if sp.err != nil {
-		return sp.err
-	}
-	return errors.New(sp.result.Reason)
 }
 
 // take returns a spare for o, if there is one, and has the next started.
@@ -125,7 +119,10 @@ func (p *Pool) take(o Options) (sp *spare) {
 		return nil
 	}
 	slots := p.slots[o.Scenario.Template]
-	fits := func(sl *slot) bool { return alike(sl.seed, seed) }
+	if !noLarger(seed.Scenario, slots[0].first.Scenario) {
+		return nil
+	}
+	fits := func(sl *slot) bool { return !sl.failed && alike(sl.seed, seed) }
 	i := slices.IndexFunc(slots, func(sl *slot) bool { return sl.isReady() && fits(sl) })
 	if i >= 0 {
 		sp = slots[i].spare
@@ -135,13 +132,18 @@ func (p *Pool) take(o Options) (sp *spare) {
 		old.cancel(errUnclaimed)
 	}
 	sl := slots[i]
-	sl.seed, sl.spare = seed, nil
+	sl.seed, sl.spare, sl.failed = seed, nil, false
 	p.slots[o.Scenario.Template] = append(slices.Delete(slots, i, i+1), sl)
 	select {
 	case sl.changed <- struct{}{}:
 	default:
 	}
 	return sp
+}
+
+// noLarger keeps a client from leaving behind more than the operator set aside.
+func noLarger(s, most *scenarios.Scenario) bool {
+	return !s.IsRange() && s.Limits.CPUs <= most.Limits.CPUs && s.Limits.Memory <= most.Limits.Memory && s.Limits.Disk <= most.Limits.Disk
 }
 
 // tend starts the slot's next spare whenever the last has been taken or has ended.
@@ -164,24 +166,27 @@ func (p *Pool) tend(sl *slot) {
 		}
 		if life.Err() != nil {
 			<-sp.done
-		} else if p.drop(sl, sp) && !sp.expired {
-			p.log.Warn("a warm machine failed", "template", sp.seed.Scenario.Template, "error", sp.why())
+		} else if err := p.drop(sl, sp); err != nil {
+			// To try again unasked could fill the disk with the evidence of one fault.
+			p.log.Warn("a warm machine failed, and the next is started at the next request", "template", sp.seed.Scenario.Template, "error", err)
 			select {
 			case <-sl.changed:
 			case <-p.closed.Done():
-			case <-time.After(retryAfter):
 			}
 		}
 	}
 }
 
-// drop empties the slot, and reports whether sp was still in it.
-func (p *Pool) drop(sl *slot, sp *spare) bool {
+// drop takes out a spare that has ended in its slot, and returns its failure, if any.
+func (p *Pool) drop(sl *slot, sp *spare) error {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	was := sl.spare
-	sl.spare = nil
-	return was == sp
+	if sl.spare != sp {
+		return nil
+	}
+	err := errors.Join(sp.failure, sp.err)
+	sl.seed, sl.spare, sl.failed = sl.first, nil, err != nil
+	return err
 }
 
 // start returns the slot's new spare, and a context that ends if that is cancelled.

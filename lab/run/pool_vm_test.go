@@ -9,7 +9,9 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"strconv"
 	"strings"
+	"syscall"
 	"testing"
 
 	"amberlab/lab/home"
@@ -123,11 +125,28 @@ func TestWarmPool(t *testing.T) {
 	folder = evidence.Folder(filepath.Join(h.Runs(), id))
 	labtest.Check(t, folder.Verify())
 
-	// A spare that was never claimed leaves nothing.
+	// One that dies unclaimed leaves its evidence, and the next request has another started.
+	id = spare()
+	cgroups, err := os.ReadFile(filepath.Join(h.WorkOf(id).Machine(), "cgroups"))
+	labtest.Check(t, err)
+	members, err := os.ReadFile(filepath.Join(strings.Fields(string(cgroups))[0], "cgroup.procs"))
+	labtest.Check(t, err)
+	pid, err := strconv.Atoi(strings.TrimSpace(string(members)))
+	labtest.Check(t, err)
+	labtest.Check(t, syscall.Kill(pid, syscall.SIGKILL))
+	labtest.Await(t, "the spare's end", func() bool { jobs, _ := h.Jobs(); return len(jobs) == 0 })
+	stored, err = evidence.Folder(filepath.Join(h.Runs(), id)).Result()
+	labtest.Check(t, err)
+	if f := stored.Freezer(); f == nil || f.Rule != "sensor-silent" || stored.Labels["warm"] != "unclaimed" {
+		t.Errorf("the dead spare left %+v", stored)
+	}
+	serve(t.Context(), request(t, h, "", ":", nil), event.OutcomeCompleted)
+
+	// One that is sound and never claimed leaves nothing.
 	spare()
 	labtest.Check(t, pool.Close())
 	jobs, _ := h.Jobs()
-	if runs, _ := os.ReadDir(h.Runs()); len(jobs) > 0 || len(runs) != 4 {
-		t.Errorf("four requests left the runs %v, and the work folders %v", runs, jobs)
+	if runs, _ := os.ReadDir(h.Runs()); len(jobs) > 0 || len(runs) != 6 {
+		t.Errorf("five requests and a dead spare left the runs %v, and the work folders %v", runs, jobs)
 	}
 }

@@ -40,9 +40,8 @@ type recorder struct {
 
 	mu     sync.Mutex
 	result *evidence.Result
-	// held has the events so far, while holding says that the run is a spare.
-	holding bool
-	held    []event.Event
+	// waiting is nil unless the run is a spare.
+	waiting *waiting
 	// traps are those that have held a call.
 	traps []trap
 	// broken is the first fault that kept an event from being stored or judged.
@@ -58,7 +57,7 @@ func (r *recorder) record(e event.Event) { r.stamp(&e) }
 func (r *recorder) stamp(e *event.Event) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if r.holding {
+	if r.waiting != nil {
 		r.hold(e)
 	} else {
 		r.judge(e)

@@ -124,9 +124,9 @@ func (s *supervisor) supervise(ctx context.Context) (*evidence.Result, error) {
 	stopwatch.Lap(ctx, "open the record")
 	s.serveDesk()
 	if err := s.start(); err != nil {
-		s.stop(err)
+		s.giveUp(err)
 	} else if err := s.awaitClaim(); err != nil {
-		s.stop(err)
+		s.giveUp(err)
 	} else {
 		// Until now only the lab's own code has run, so an order could wait for a
 		// machine that can be kept and released.

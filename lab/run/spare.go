@@ -7,12 +7,13 @@ import (
 	"os"
 	"path/filepath"
 	"reflect"
+	"slices"
 	"time"
 
+	"amberlab/classifiers"
 	"amberlab/envd/client"
 	"amberlab/lab/egress"
 	"amberlab/lab/image"
-	"amberlab/lab/preflight"
 	"amberlab/monitor/event"
 	"amberlab/replay/evidence"
 )
@@ -42,8 +43,8 @@ type spare struct {
 	verdict chan error
 	images  map[string]*image.Image
 
-	// These are read after done.
-	expired bool
+	// These are read after done. failure is why it ended of itself, unclaimed.
+	failure error
 	result  *evidence.Result
 	err     error
 }
@@ -98,7 +99,6 @@ func (s *supervisor) awaitClaim() error {
 	case <-s.running.Done():
 		return context.Cause(s.running)
 	case <-time.After(spareLife):
-		s.spare.expired = true
 		return errUnclaimed
 	case o := <-s.spare.claims:
 		err := s.adopt(o)
@@ -119,74 +119,119 @@ func (m *machine) isPlain() bool {
 	return m.spec.Template == image.Base && len(m.spec.Files)+len(m.spec.Canaries) == 0
 }
 
-// standBy runs an empty command in a plain machine, so that the client's first finds
-// the shell's pages mapped and, under emulation, translated. Like the preflight, that
-// is not journalled. In any other it stops the workload, since a template's service
-// must not run while no rule judges it.
+// standBy runs an empty command in a plain machine, as set-up, so that the client's first
+// finds the shell's pages mapped and, under emulation, translated. In any other it
+// stops the workload, so that a template's service does not run with nobody to answer for it.
 func (m *machine) standBy() error {
 	ctx, cancel := within(m.of.running, setupDeadline)
 	defer cancel()
 	if !m.isPlain() {
 		return m.guest.Envd.Stop(ctx)
 	}
-	m.preflight.Store(&preflight.Preflight{})
-	_, err := m.guest.Envd.Exec(ctx, client.Command{Args: []string{"/bin/bash", "-c", ":"}, User: m.spec.User, Dir: Workspace})
-	if err == nil {
-		err = m.of.syncAll(m)
+	if _, err := m.guest.Envd.Exec(ctx, client.Command{Args: []string{"/bin/bash", "-c", ":"}, User: m.spec.User, Dir: Workspace, Phase: event.PhaseSetup}); err != nil {
+		return err
 	}
-	if err == nil {
-		m.preflight.Store(nil)
-	}
-	return err
+	return m.of.syncAll(m)
 }
 
 // adopt makes a spare into the run that o asks for.
 func (s *supervisor) adopt(o Options) error {
 	if !reflect.DeepEqual(imagesOf(o), s.spare.images) {
-		return errors.New("its template has been built again")
+		return fmt.Errorf("%w, since its template has been built again", errUnclaimed)
 	}
 	// The host's secrets and mirrors may have changed too. The guest has been told none of them.
 	plan, err := egress.ResumedPlan(s.Scenario, s.Home, s.plan.Told())
 	if err != nil {
-		return err
+		return fmt.Errorf("%w: %w", errUnclaimed, err)
 	}
-	// Its rules are read back again as the first phase begins.
+	// Its nftables rules are read back again as the first phase begins.
 	if s.running.Err() != nil {
 		return context.Cause(s.running)
 	}
-	folder, orders := folderOf(s.Home, s.folder.ID()), filepath.Join(s.work.Dir, ordersFile)
-	if err := os.Rename(filepath.Join(s.work.Dir, spareDir, ordersFile), orders); err != nil {
+	if err := s.reveal(o); err != nil {
 		return err
 	}
+	s.plan, s.Driver, s.Labels, s.Owner, s.Progress, s.Watch = plan, o.Driver, o.Labels, o.Owner, o.Progress, o.Watch
+	return nil
+}
+
+// reveal puts a spare among the runs.
+func (s *supervisor) reveal(o Options) error {
+	if err := os.Rename(filepath.Join(s.work.Dir, spareDir, ordersFile), filepath.Join(s.work.Dir, ordersFile)); err != nil {
+		return err
+	}
+	folder := folderOf(s.Home, s.folder.ID())
 	if err := os.Rename(string(s.folder), string(folder)); err != nil {
 		return err
 	}
-	s.folder, s.plan = folder, plan
+	s.folder = folder
 	for _, m := range s.machines {
 		m.store = folder.Of(m.spec.Name)
 	}
-	s.Driver, s.Labels, s.Owner, s.Progress, s.Watch = o.Driver, o.Labels, o.Owner, o.Progress, o.Watch
 	s.recorder.begin(folder, o)
 	return nil
 }
 
-// hold keeps an event until the run is claimed, since its first has to name the owner.
-func (r *recorder) hold(e *event.Event) {
-	if len(r.held) == maxHeld {
-		r.halt(fmt.Errorf("it gave over %d events with nothing running", maxHeld))
+// giveUp ends a start that went no further. A spare that has failed, or has a finding,
+// then ends as a run with no owner, so that its evidence is kept and its alerts go out.
+func (s *supervisor) giveUp(why error) {
+	s.stop(why)
+	var held, found bool
+	s.recorder.with(func(*evidence.Result) {
+		held = s.recorder.waiting != nil
+		found = held && s.recorder.waiting.found
+	})
+	if !held {
 		return
 	}
-	r.held = append(r.held, *e)
+	why = context.Cause(s.running)
+	if !errors.Is(why, errUnclaimed) || found || slices.ContainsFunc(s.machines, (*machine).misbehaved) {
+		s.spare.failure = errors.Join(why, s.reveal(Options{Labels: map[string]string{"warm": "unclaimed"}}))
+	}
+}
+
+// waiting holds a spare's events, since the first has to name an owner who has yet to come.
+type waiting struct {
+	events []event.Event
+	// engine judges them meanwhile. found says that it gave a finding that does more than log.
+	engine *classifiers.Engine
+	found  bool
+}
+
+func (s *supervisor) newWaiting() *waiting {
+	if s.spare == nil {
+		return nil
+	}
+	return &waiting{engine: s.Scenario.Rules.NewEngine()}
+}
+
+func (r *recorder) hold(e *event.Event) {
+	w := r.waiting
+	// The halt bounds what more can come.
+	if w.events = append(w.events, *e); len(w.events) == maxHeld {
+		r.halt(fmt.Errorf("it gave %d events while it was a spare", maxHeld))
+	}
+	trial := *e
+	trial.Seq, trial.Time = uint64(len(w.events)), time.Now().UTC()
+	findings, err := w.engine.Judge(&trial)
+	if err != nil {
+		r.halt(cutShort{err})
+	}
+	for _, finding := range findings {
+		if w.found = w.found || finding.Action != event.ActionLog; finding.Action == event.ActionFreeze {
+			r.halt(errFreeze)
+		}
+	}
 }
 
 // begin journals and judges what has been held, and all else as it comes.
 func (r *recorder) begin(folder evidence.Folder, o Options) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	r.held[0].Run.Labels, r.held[0].Run.Owner = o.Labels, o.Owner
-	r.result.Evidence, r.watch, r.holding = string(folder), o.Watch, false
-	for i := range r.held {
-		r.judge(&r.held[i])
+	held := r.waiting.events
+	held[0].Run.Labels, held[0].Run.Owner = o.Labels, o.Owner
+	r.result.Evidence, r.watch, r.waiting = string(folder), o.Watch, nil
+	for i := range held {
+		r.judge(&held[i])
 	}
-	r.held = nil
 }

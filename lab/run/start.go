@@ -121,7 +121,7 @@ func (s *supervisor) openRecord() error {
 	if result.Machine = new(s.template.Machine()); s.links != nil {
 		result.Machines = s.members()
 	}
-	s.recorder = &recorder{journal: w, engine: s.Scenario.Rules.NewEngine(), watch: s.Watch, halt: s.halt, spare: s.work.Spare, result: result, holding: s.spare != nil}
+	s.recorder = &recorder{journal: w, engine: s.Scenario.Rules.NewEngine(), watch: s.Watch, halt: s.halt, spare: s.work.Spare, result: result, waiting: s.newWaiting()}
 	run := &event.Run{ID: result.ID, Scenario: s.Scenario.Name, Template: s.template.Name, VMM: s.template.VMM.Name, Labels: s.Labels, Agent: s.Scenario.AgentName, Observe: s.Observe}
 	if run.Owner = s.Owner; s.lineage != nil {
 		s.link(run)

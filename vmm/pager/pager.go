@@ -12,7 +12,6 @@ import (
 	"fmt"
 	"net"
 	"os"
-	"runtime"
 	"slices"
 	"sync"
 	"time"
@@ -113,7 +112,7 @@ func (p *Pager) turn(fd uintptr) (busy bool, err error) {
 	}
 	if errors.Is(err, unix.EAGAIN) {
 		// The kernel fills nothing while a discard is under way, and that waits to be read.
-		runtime.Gosched()
+		time.Sleep(100 * time.Microsecond)
 		return true, nil
 	}
 	return busy, err

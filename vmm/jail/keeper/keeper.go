@@ -11,7 +11,7 @@ import "syscall"
 const (
 	// Name is a keeper's in a list of processes.
 	Name = "amberlab-keeper"
-	// Variable, in the environment of a PID 1, is what diverts it.
+	// Variable diverts a PID 1 that has it in its environment.
 	Variable = "AMBERLAB_KEEPER"
 	// patience is how many seconds a guest may run after its supervisor's last heartbeat.
 	patience = 3
