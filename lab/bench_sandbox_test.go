@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"io"
 	"io/fs"
+	"log/slog"
 	"math"
 	"os"
 	"path/filepath"
@@ -59,11 +60,23 @@ func command(b *testing.B, box *sandbox.Sandbox) {
 	}
 }
 
+// failing makes each line of a log a failure.
+type failing struct{ *testing.B }
+
+func (f failing) Write(line []byte) (int, error) {
+	f.Errorf("%s", line)
+	return len(line), nil
+}
+
 // pool times a request for a sandbox to the end of its first command. The next spare
 // is started meanwhile, as it would be for a client.
 func (s *speed) pool(b *testing.B) {
-	host := s.host(b, sandbox.Options{Warm: map[string]int{image.Base: 1}})
-	full := func() { labtest.Await(b, "a warm machine", func() bool { return host.Spares(image.Base) == 1 }) }
+	host := s.host(b, sandbox.Options{Warm: map[string]int{image.Base: 1}, Log: slog.New(slog.NewTextHandler(failing{b}, &slog.HandlerOptions{Level: slog.LevelWarn}))})
+	full := func() {
+		if labtest.Await(b, "a warm machine", func() bool { return b.Failed() || host.Spares(image.Base) == 1 }); host.Spares(image.Base) == 0 {
+			b.FailNow()
+		}
+	}
 	var warm, running samples
 	others := rivals(b)
 	full()
@@ -80,22 +93,27 @@ func (s *speed) pool(b *testing.B) {
 			r.try(b)
 		}
 	}
-	const measure = "first command from the warm pool"
-	s.compare(b, measure, warm, "a command in a running sandbox", running, 2)
-	for _, r := range others {
-		s.compare(b, measure, warm, r.name, r.took, 0)
-	}
+	// Deferred, so that a missed target does not end the wait for a spare.
+	var unrehearsed samples
+	defer func() {
+		const measure = "first command from the warm pool"
+		s.compare(b, measure, warm, "a command in a running sandbox", running, 2)
+		for _, r := range others {
+			s.compare(b, measure, warm, r.name, r.took, 0)
+		}
+		if len(unrehearsed) > 1 {
+			s.compare(b, "the same, with a canary", unrehearsed[1:], "a command in a running sandbox", running, 0)
+		}
+	}()
 
 	// Only a plain spare has run a shell before. The first of these has the pool follow.
 	const planted = "name: bench\ncanaries: [{path: /home/agent/.aws/credentials, kind: aws}]"
-	var unrehearsed samples
 	for range 1 + (*speedRounds+3)/4 {
 		var box *sandbox.Sandbox
 		unrehearsed.timed(func() { box = create(b, host, planted) })
 		labtest.Check(b, box.Delete(b.Context()))
 		full()
 	}
-	s.compare(b, "the same, with a canary", unrehearsed[1:], "a command in a running sandbox", running, 0)
 }
 
 // burden is what sandboxes cost the host, apart from their VMMs' memory.
