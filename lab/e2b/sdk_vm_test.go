@@ -4,13 +4,20 @@ package e2b
 
 import (
 	"bytes"
+	"cmp"
 	"context"
+	"fmt"
+	"net/http"
 	"os"
 	"os/exec"
 	"path/filepath"
 	"slices"
+	"strings"
+	"sync"
 	"testing"
 	"time"
+
+	esbuild "github.com/evanw/esbuild/pkg/api"
 
 	"amberlab/lab/admission"
 	"amberlab/lab/api"
@@ -89,5 +96,39 @@ func TestPythonSDKInsideASandbox(t *testing.T) {
 		if !slices.ContainsFunc(all, func(e event.Event) bool { return e.Kind == kind && e.Text == text }) {
 			t.Errorf("the record has no %s with %q", kind, text)
 		}
+	}
+}
+
+func TestPythonSDKThroughASandboxsLife(t *testing.T) {
+	if rules := rulesIn(python(t, "test_life.py")); !slices.Equal(rules, []string{"canary-read"}) {
+		t.Errorf("the findings are %v", rules)
+	}
+}
+
+func TestJavaScriptSDK(t *testing.T) {
+	s := serve(t)
+	var mu sync.Mutex
+	var visits []string
+	labtest.NewUpstream(t, http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		mu.Lock()
+		defer mu.Unlock()
+		visits = append(visits, r.Host+r.URL.Path)
+		fmt.Fprint(w, r.Host+r.URL.Path)
+	}))
+	source, err := os.ReadFile("sdktest/sdk.test.ts")
+	labtest.Check(t, err)
+	// Node 20 does not read TypeScript.
+	script := esbuild.Transform(string(source), esbuild.TransformOptions{Loader: esbuild.LoaderTS})
+	if len(script.Errors) > 0 {
+		t.Fatal(script.Errors[0].Text)
+	}
+	drive(t, s, script.Code, cmp.Or(os.Getenv("AMBERLAB_TEST_NODE"), "node"), "--input-type=module", "--test-reporter=spec")
+	if rules := rulesIn(events(t, s)); !slices.Equal(rules, []string{"canary-read", "egress-denied"}) {
+		t.Errorf("the findings are %v", rules)
+	}
+	mu.Lock()
+	defer mu.Unlock()
+	if got := strings.Join(visits, " "); got != "api.test/open" {
+		t.Errorf("the test hosts were asked for %q", got)
 	}
 }

@@ -113,7 +113,8 @@ void test("a freeze is a clear error", async (t) => {
   await assert.rejects(sleeper.wait(), why);
   await assert.rejects(watched.commands.run("true"), why);
   await assert.rejects(watched.files.read("upload.ini"), why);
-  await assert.rejects(watched.runCode("1"), why);
+  // After a refusal the SDK leaves its timer running, which would keep Node for a minute.
+  await assert.rejects(watched.runCode("1", { requestTimeoutMs: 0 }), why);
   await assert.rejects(Sandbox.connect(watched.sandboxId), why);
   assert.equal(await watched.isRunning(), false);
 });
