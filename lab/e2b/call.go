@@ -13,6 +13,8 @@ import (
 	"sync/atomic"
 	"time"
 
+	"connectrpc.com/connect"
+
 	"amberlab/lab/keys"
 	"amberlab/lab/sandbox"
 )
@@ -21,6 +23,8 @@ const (
 	// maxOpen is how many requests one name may have open, its sandboxes' included.
 	// The SDKs hold a stream for each background command.
 	maxOpen = 512
+	// maxHeld is how many bytes of their bodies those may hold in memory.
+	maxHeld = 256 << 20
 	// readStall and writeStall are how long a client may be silent in a body, or leave an
 	// answer unread. The Python SDK reads a background command only when it is asked to.
 	readStall, writeStall = 2 * time.Minute, 30 * time.Minute
@@ -76,14 +80,23 @@ func (c *call) dispatch(rt route) error {
 	if name == "" {
 		name = c.info.Owner
 	}
-	known, _ := c.open.LoadOrStore(name, new(atomic.Int32))
-	open := known.(*atomic.Int32)
-	defer open.Add(-1)
+	known, _ := c.shares.LoadOrStore(name, new(share))
+	own := known.(*share)
+	defer own.open.Add(-1)
 	// A sandbox can always be killed.
-	if open.Add(1) > maxOpen && c.r.Pattern != "DELETE /sandboxes/{id}" {
+	if own.open.Add(1) > maxOpen && c.r.Pattern != "DELETE /sandboxes/{id}" {
 		return failf(http.StatusTooManyRequests, "%s has %d requests open (disconnect from some commands)", name, maxOpen)
 	} else if c.r.ContentLength > rt.body {
 		return &http.MaxBytesError{Limit: rt.body}
+	}
+	// Files and ports pass through a piece at a time. A stream of input holds one message.
+	if rt.body < fileBody || isRPC(rt.pattern) {
+		held := &heldBody{ReadCloser: c.r.Body, share: own, most: rt.body}
+		if rt.body == fileBody {
+			held.most = commandBody
+		}
+		defer held.release()
+		c.r.Body = held
 	}
 	ctx, cancel := context.WithCancelCause(c.ctx)
 	defer cancel(nil)
@@ -143,7 +156,7 @@ func (c *call) decode(v any) error {
 }
 
 func badBody(err error) error {
-	if is[*http.MaxBytesError](err) {
+	if is[*http.MaxBytesError](err) || is[*failure](err) {
 		return err
 	}
 	return invalidf("read the body: %.300s (docs/e2b.md lists what is supported)", err)
@@ -162,6 +175,31 @@ func (c *call) done(err error) error {
 	}
 	return err
 }
+
+// share is what the keys of one name, and their sandboxes' tokens, are using.
+type share struct {
+	open atomic.Int32
+	held atomic.Int64
+}
+
+// heldBody counts what is read, up to the most that its request keeps at once, against a share.
+type heldBody struct {
+	io.ReadCloser
+	share         *share
+	most, counted int64
+}
+
+func (b *heldBody) Read(p []byte) (int, error) {
+	n, err := b.ReadCloser.Read(p)
+	more := min(int64(n), b.most-b.counted)
+	if b.counted += more; more > 0 && b.share.held.Add(more) > maxHeld {
+		return 0, connect.NewError(connect.CodeResourceExhausted,
+			failf(http.StatusTooManyRequests, "open requests hold %d MiB of input (let the commands read it, or send it as a file)", maxHeld>>20))
+	}
+	return n, err
+}
+
+func (b *heldBody) release() { b.share.held.Add(-b.counted) }
 
 // requestBody gives each read a deadline.
 type requestBody struct {

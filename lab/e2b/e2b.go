@@ -126,8 +126,8 @@ var (
 
 type server struct {
 	host *sandbox.Host
-	// open has an *atomic.Int32 for each key's name.
-	open sync.Map
+	// shares has a *share for each key's name.
+	shares sync.Map
 	// creations are by owner and idempotency key, and cells by sandbox and context.
 	creations, cells turns
 	watchers         watchers

@@ -7,7 +7,6 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
-	"strings"
 
 	"connectrpc.com/connect"
 	"github.com/dustin/go-humanize"
@@ -110,7 +109,7 @@ func (c *call) rpcError(err error) error {
 }
 
 func (c *call) fail(err error) {
-	if path := c.r.Pattern; strings.Contains(path, "/process.") || strings.Contains(path, "/filesystem.") {
+	if isRPC(c.r.Pattern) {
 		_ = connect.NewErrorWriter().Write(c.w, c.r, c.rpcError(err))
 		return
 	}

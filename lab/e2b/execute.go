@@ -11,6 +11,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"net/http"
 	"strings"
 	"time"
 
@@ -21,9 +22,14 @@ import (
 const (
 	// maxLine bounds one result, and maxRecorded how much of a cell's output is in the timeline.
 	maxLine, maxRecorded = 32 << 20, 16 << 10
+	// maxCell is as much as the timeline keeps of a tool call. No code may run unrecorded.
+	maxCell = 256 << 10
 	// unwinding is how long a cell has to end once it is interrupted.
 	unwinding = 15 * time.Second
 )
+
+// These name the errors that the server reports in a cell's place.
+const frozenName, failedName, deadName = "SandboxFrozen", "SandboxError", "DeadKernelError"
 
 var errLongLine = errors.New("a result is larger than 32 MiB (write it to a file)")
 
@@ -87,19 +93,50 @@ func (x *cell) next(ctx context.Context) ([]byte, error) {
 		if err != nil {
 			return nil, err
 		}
-		var m struct{ Type, Text, Name, Value string }
-		if json.Unmarshal(line, &m) != nil {
-			continue
+		if line = x.take(line); line != nil || x.over {
+			return line, nil
 		}
-		x.begun, x.over, x.failed = true, m.Type == "end_of_execution", x.failed || m.Type == "error"
-		if m.Type == "error" {
-			m.Text = m.Name + ": " + m.Value
-		}
-		if x.recorded = append(x.recorded, m.Text[:min(len(m.Text), maxRecorded-len(x.recorded))]...); x.over {
-			return nil, nil
-		}
-		return line, nil
 	}
+}
+
+// take notes a message of the guest's, and returns it as the client is to get it, if at all.
+func (x *cell) take(line []byte) []byte {
+	// A struct would match keys in any case, and so could read another name than the SDKs do.
+	var fields map[string]json.RawMessage
+	if json.Unmarshal(line, &fields) != nil {
+		return nil
+	}
+	field := func(key string) (value string) {
+		_ = json.Unmarshal(fields[key], &value) // what is no string counts as empty
+		return value
+	}
+	kind, name, text := field("type"), field("name"), field("text")
+	if kind == "error" {
+		x.failed, text = true, name+": "+field("value")
+		if name == frozenName || name == failedName || name == deadName {
+			fields["name"] = json.RawMessage(`"guest.` + name + `"`)
+			line, _ = json.Marshal(fields) // it was read as JSON
+			line = append(line, '\n')
+		}
+	}
+	x.recorded = append(x.recorded, text[:min(len(text), maxRecorded-len(x.recorded))]...)
+	if x.begun, x.over = true, kind == "end_of_execution"; x.over {
+		return nil
+	}
+	return line
+}
+
+// text returns the cell as the timeline has it.
+func (x *cell) text() (string, error) {
+	text := x.Code
+	if len(x.Env) > 0 {
+		env, _ := json.Marshal(x.Env) // it holds only strings
+		text = fmt.Sprintf("# envs: %s\n%s", env, text)
+	}
+	if len(event.Text([]byte(text))) > maxCell {
+		return "", failf(http.StatusRequestEntityTooLarge, "the cell and its variables are over %d KiB, which is all that the record keeps (write the data to a file)", maxCell>>10)
+	}
+	return text, nil
 }
 
 // interrupt stops a cell that no one waits for, and leaves the context its state.
@@ -129,18 +166,22 @@ func (c *call) execute() (err error) {
 	} else if err := checkLanguage(asked.Language); err != nil {
 		return err
 	}
+	x := &cell{ID: strings.ToLower(rand.Text()), Code: asked.Code, Env: asked.Env}
+	text, err := x.text()
+	if err != nil {
+		return err
+	}
 	id := cmp.Or(asked.Context, defaultContext)
 	end, err := c.cells.take(c.ctx, c.box.ID()+" "+id)
 	if err != nil {
 		return err
 	}
 	defer end()
-	x := &cell{ID: strings.ToLower(rand.Text()), Code: asked.Code, Env: asked.Env}
 	if x.kernel, err = c.kernelOf(id); err != nil {
 		return err
 	}
 	// The rules judge the code before it runs, as they do a model's tool call.
-	message := sandbox.Message{Kind: event.KindToolCall, Tool: "run_code", CallID: x.ID, Text: x.Code}
+	message := sandbox.Message{Kind: event.KindToolCall, Tool: "run_code", CallID: x.ID, Text: text}
 	if err := c.box.Say(c.ctx, []sandbox.Message{message}); err != nil {
 		return err
 	}
@@ -189,11 +230,11 @@ func (c *call) relay(x *cell) error {
 
 // tellError ends an answer that has begun. A cell's error is the only form in which the SDKs keep a message.
 func (c *call) tellError(x *cell, err error) {
-	name, value := "SandboxError", c.explain(err).Message
+	name, value := failedName, c.explain(err).Message
 	if is[*sandbox.FrozenError](err) {
-		name = "SandboxFrozen"
+		name = frozenName
 	} else if errors.Is(err, io.EOF) {
-		name, value = "DeadKernelError", fmt.Sprintf("the context's process ended (%s), and its state is lost", x.lines.epitaph())
+		name, value = deadName, fmt.Sprintf("the context's process ended (%s), and its state is lost", x.lines.epitaph())
 	}
 	_ = json.NewEncoder(c.w).Encode(map[string]string{"type": "error", "name": name, "value": value, "traceback": ""}) // the client may have left
 }

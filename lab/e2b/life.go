@@ -3,6 +3,7 @@
 package e2b
 
 import (
+	"context"
 	"net/http"
 	"time"
 
@@ -103,17 +104,36 @@ func (c *call) fork() error {
 	if err != nil {
 		return err
 	}
-	var results []map[string]any
-	for range asked.Count {
+	results, err := c.forks(asked.Count, ttl)
+	if err != nil {
+		return err
+	}
+	return c.reply(http.StatusCreated, results)
+}
+
+func (c *call) forks(count int, ttl sandbox.Seconds) (results []map[string]any, _ error) {
+	// Left running, it would go on between the forks, and each would begin at another moment.
+	if count > 1 && c.info.State == sandbox.Running {
+		left := max(sandbox.Seconds(time.Until(c.info.Expires).Seconds()), 1)
+		if err := c.box.Pause(context.WithoutCancel(c.ctx)); err != nil {
+			return nil, err
+		}
+		defer func() {
+			if err := c.box.Resume(context.WithoutCancel(c.ctx), left, queueing); err != nil {
+				c.host.Log.Warn("resume after a fork", "sandbox", c.box.ID(), "error", err)
+			}
+		}()
+	}
+	for range count {
 		child, err := c.box.Fork(c.ctx, c.key, sandbox.Offspring{TTL: ttl})
 		switch {
 		case err == nil:
 			results = append(results, map[string]any{"sandbox": c.grant(child)})
 		case len(results) == 0:
-			return err
+			return nil, err
 		default:
 			results = append(results, map[string]any{"error": c.explain(err)})
 		}
 	}
-	return c.reply(http.StatusCreated, results)
+	return results, nil
 }

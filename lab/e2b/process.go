@@ -15,6 +15,7 @@ import (
 	"connectrpc.com/connect"
 
 	"amberlab/lab/sandbox"
+	"amberlab/monitor/event"
 )
 
 type processConfig struct {
@@ -178,14 +179,15 @@ func tellExit(stream *processStream, exit sandbox.Exit) error {
 	return tell(stream, "end", end)
 }
 
-// running returns the processes that have not ended. A sandbox that cannot take a call has none to offer.
+// running returns the processes of the agent's machine that have not ended. It leaves out
+// set-up, since what was typed into that would not be judged as the agent's conduct.
 func (c *call) running() ([]sandbox.ProcessInfo, error) {
 	if err := c.box.Err(); err != nil && (!errors.Is(err, sandbox.ErrPaused) || !c.info.Wake) {
 		return nil, err
 	}
 	var all []sandbox.ProcessInfo
 	for _, p := range c.box.Processes() {
-		if p.Exit == nil {
+		if on := p.Command.Machine; p.Exit == nil && !p.Command.Setup && (on == "" || on == event.AgentMachine) {
 			all = append(all, p)
 		}
 	}
@@ -247,7 +249,9 @@ func (c *call) resize(in *processRequest) (empty, error) {
 	return c.act(in.Process, func(p *sandbox.Process) error { return p.Resize(c.ctx, *in.PTY.size()) })
 }
 
-func (in input) reader() io.Reader { return bytes.NewReader(append(in.Stdin, in.PTY...)) }
+func (in input) reader() io.Reader {
+	return io.MultiReader(bytes.NewReader(in.Stdin), bytes.NewReader(in.PTY))
+}
 
 func (c *call) sendInput(in *processRequest) (empty, error) {
 	return c.act(in.Process, func(p *sandbox.Process) error { return p.Write(c.ctx, in.Input.reader()) })

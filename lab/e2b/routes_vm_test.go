@@ -18,6 +18,7 @@ import (
 	"amberlab/lab/api/apitest"
 	"amberlab/lab/keys"
 	"amberlab/lab/labtest"
+	"amberlab/lab/sandbox"
 )
 
 // asking is a request to one route.
@@ -188,6 +189,18 @@ func TestEveryRouteRefusesWhatItShould(t *testing.T) {
 	a.path = "/process.Process/SendSignal"
 	a.send("to end it", http.StatusOK, `{"process": {"tag": "nap"}, "signal": "SIGNAL_SIGTERM"}`)
 	until(`"exitCode":143`)
+
+	box, err := s.Host.Get(finder, mine.SandboxID)
+	labtest.Check(t, err)
+	_, output, err := box.Start(labtest.Context(t), sandbox.Command{As: sandbox.As{Setup: true}, Args: []string{"cat"}, OpenStdin: true, Tag: "service"})
+	labtest.Check(t, err)
+	output.Close()
+	a.path = "/process.Process/SendInput"
+	a.send("to a process of set-up", http.StatusNotFound, `{"process": {"tag": "service"}, "input": {"stdin": "YQ=="}}`)
+	a.path = "/process.Process/List"
+	if bytes.Contains(a.send("to list", http.StatusOK, "{}"), []byte("service")) {
+		t.Error("a token lists a process of set-up")
+	}
 
 	a.path = "/process.Process/Start"
 	response, err = http.DefaultClient.Do(a.request(`{"process": {"cmd": "sleep", "args": ["600"]}}`, nil))

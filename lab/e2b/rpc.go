@@ -8,6 +8,7 @@ import (
 	"errors"
 	"net/http"
 	"strconv"
+	"strings"
 	"time"
 
 	"connectrpc.com/connect"
@@ -31,6 +32,10 @@ func rpcOptions(limit int64) connect.HandlerOption {
 		// The runs' sensors need the processor more than the wire needs the room.
 		connect.WithCompression("gzip", nil, nil),
 	)
+}
+
+func isRPC(pattern string) bool {
+	return strings.Contains(pattern, "/process.") || strings.Contains(pattern, "/filesystem.")
 }
 
 type callKey struct{}
@@ -70,7 +75,7 @@ func receiving[In any](procedure string, handle func(*call, *connect.ClientStrea
 	return rpcRoute(procedure, fileBody, connect.NewClientStreamHandlerSimple(procedure, func(ctx context.Context, in *connect.ClientStream[In]) (*empty, error) {
 		c := callOf(ctx)
 		return &empty{}, c.rpcError(handle(c, in))
-	}, rpcOptions(inputBody)))
+	}, rpcOptions(commandBody)))
 }
 
 // nextOrPing waits for next, and calls ping whenever the stream has been quiet for as long as the client will bear.

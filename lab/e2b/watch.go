@@ -8,6 +8,7 @@ import (
 	"crypto/rand"
 	"net/http"
 	"path"
+	"slices"
 	"strings"
 	"sync"
 	"time"
@@ -22,6 +23,8 @@ const (
 	maxWatchers, maxBacklog = 32, 1 << 20
 	// changeSize is what a change counts for, besides its name.
 	changeSize = 64
+	// maxDescribed bounds a poll that describes each file, which takes a step for each.
+	maxDescribed = 100
 	// lastPoll is how long a watcher that has ended waits to be asked why.
 	lastPoll = 10 * time.Minute
 )
@@ -103,16 +106,17 @@ func (ws *watchers) add(box, id string, p *poller) bool {
 	if ws.all[box] == nil {
 		ws.all[box] = map[string]*poller{}
 	}
-	live := 0
-	for _, other := range ws.all[box] {
-		if other.err == nil {
-			live++
+	for otherID, other := range ws.all[box] {
+		if other.err != nil && len(ws.all[box]) >= maxWatchers {
+			other.stop()
+			delete(ws.all[box], otherID)
 		}
 	}
-	if live < maxWatchers {
-		ws.all[box][id] = p
+	if len(ws.all[box]) >= maxWatchers {
+		return false
 	}
-	return live < maxWatchers
+	ws.all[box][id] = p
+	return true
 }
 
 func (ws *watchers) remove(box, id string) {
@@ -153,7 +157,14 @@ func (ws *watchers) fetch(box, id string) (w watched, changes []sandbox.Change, 
 	} else if len(p.changes) == 0 {
 		return w, nil, p.err
 	}
-	changes, p.changes, p.backlog = p.changes, nil, 0
+	n := len(p.changes)
+	if p.IncludeEntry {
+		n = min(n, maxDescribed)
+	}
+	changes, p.changes = p.changes[:n], slices.Clone(p.changes[n:])
+	for _, change := range changes {
+		p.backlog -= len(change.Name) + changeSize
+	}
 	return p.watched, changes, nil
 }
 
@@ -179,9 +190,12 @@ func (c *call) createWatcher(in *watchRequest) (watcherID, error) {
 
 func (c *call) watcherEvents(in *watcherID) (map[string][]fileEvent, error) {
 	w, changes, err := c.watchers.fetch(c.box.ID(), in.ID)
-	events := []fileEvent{}
+	events, known := []fileEvent{}, map[sandbox.Change]fileEvent{}
 	for _, change := range changes {
-		events = append(events, c.eventOf(w, change))
+		if _, ok := known[change]; !ok {
+			known[change] = c.eventOf(w, change)
+		}
+		events = append(events, known[change])
 	}
 	return map[string][]fileEvent{"events": events}, err
 }

@@ -31,8 +31,8 @@ class TestLife:
         assert (info.metadata, info.template_id, info.cpu_count, info.memory_mb) == (mine, "base", 1, 512)
         box.connect(timeout=10)
         assert remaining(box) > 500
-        box.set_timeout(5000)
-        assert remaining(box) > 4000
+        box.set_timeout(3000)
+        assert remaining(box) > 2000
 
         box.run_code("x = 41")
         cat = box.commands.run("cat", background=True, stdin=True, timeout=0)
@@ -57,8 +57,10 @@ class TestLife:
         cat.close_stdin()
         assert cat.wait().stdout == "alive"
 
-        (fork,) = box.fork(timeout=1000)
+        fork, twin = box.fork(timeout=1000, count=2)
         assert isinstance(fork, Sandbox)
+        assert isinstance(twin, Sandbox)
+        assert twin.kill()
         request.addfinalizer(fork.kill)
         assert [fork.run_code("x += 1; x").text, box.run_code("x").text] == ["43", "42"]
         assert listed(mine) == [fork.sandbox_id, box.sandbox_id]
