@@ -36,7 +36,7 @@ func (a *app) freezeCommand() *cobra.Command {
 			return errors.Join(err, a.printFrozen(runs, err == nil))
 		},
 	}
-	c.Flags().BoolVar(&all, "all", false, "freeze every live run of this home")
+	c.Flags().BoolVar(&all, "all", false, "freeze every live run and sandbox of this home, paused ones too, and halt its campaigns, workers and builds")
 	c.Flags().StringVar(&reason, "reason", "", "why, for the record")
 	return a.withJSON(c)
 }
