@@ -127,7 +127,7 @@ func awaitCount(t *testing.T, g *labtest.Guest) {
 
 func testPause(t *testing.T, lab *labtest.Lab) {
 	g, ctx := startCounter(t, lab), labtest.Context(t)
-	if saved, err := g.Machine.Save(ctx); err == nil {
+	if saved, err := g.Machine.Save(ctx, vmm.Whole); err == nil {
 		t.Errorf("a running machine was saved: %v", saved.Close())
 	}
 	for range 3 {
@@ -179,7 +179,7 @@ func testGoesOn(t *testing.T, lab *labtest.Lab) {
 		labtest.Check(t, g.Machine.Pause(ctx))
 		// A freeze may come just after a checkpoint.
 		for range round + 1 {
-			saved, err := g.Machine.Save(ctx)
+			saved, err := g.Machine.Save(ctx, vmm.Whole)
 			labtest.Check(t, err)
 			labtest.Check(t, saved.Close())
 		}

@@ -36,8 +36,10 @@ type Machine interface {
 	// Pause returns once the vCPUs have stopped.
 	Pause(ctx context.Context) error
 	Resume(ctx context.Context) error
-	// Save snapshots a paused machine. It may end the control connection.
-	Save(ctx context.Context) (*Saved, error)
+	// Save snapshots a paused machine. It may end the control connection. Unless
+	// base is Whole, it names a memory file whose pages may be left out: see
+	// Saved.Changed. Until Resume, no later Save may then name another.
+	Save(ctx context.Context, base string) (*Saved, error)
 	// PID is the VMM's process id on the host.
 	PID() int
 	// Done is closed when the VMM has exited, and Err then says how.
@@ -105,12 +107,18 @@ type Snapshot struct {
 // should only until Resume. The files are open, since the VMM could swap a name.
 type Saved struct {
 	Memory, State, Disk *os.File
+	// Changed, unless nil, says for each page whether Memory has it. The rest are
+	// as in the base that Save was given.
+	Changed []bool
 }
+
+// Whole is the base of a Save that leaves nothing out.
+const Whole = ""
 
 // MaxState bounds the size of Saved.State.
 const MaxState = 64 << 20
 
-// CopyTo makes new read-only files of the snapshot.
+// CopyTo makes new read-only files of a Whole snapshot.
 func (s *Saved) CopyTo(to Snapshot) error {
 	return errors.Join(sparse.Copy(to.Memory, s.Memory, 0o444), sparse.Copy(to.State, s.State, 0o444), sparse.Copy(to.Disk, s.Disk, 0o444))
 }

@@ -18,6 +18,7 @@ import (
 	"amberlab/monitor/index"
 	"amberlab/monitor/journal"
 	"amberlab/replay/evidence"
+	"amberlab/vmm/room"
 )
 
 // blindLimit is how long the vCPUs may run after a fault that blinds the host: a
@@ -186,7 +187,7 @@ func (a *aftermath) checkOutcome(t *testing.T) {
 	switch {
 	case r.Outcome == undisturbed || a.Fault.blinds():
 	case a.Fault.floods() && a.Ending == finishes && r.Outcome == event.OutcomeIncomplete && r.Gaps > 0:
-	case a.Fault == fullDisk && !a.Stage.from(atFreeze) && r.Freezer() == nil && (home.IsFull(errors.New(r.Reason)) || strings.Contains(r.Reason, "disk was full")):
+	case a.Fault == fullDisk && !a.Stage.from(atFreeze) && r.Freezer() == nil && (room.IsFull(errors.New(r.Reason)) || strings.Contains(r.Reason, "disk was full")):
 	default:
 		t.Errorf("the fault does not excuse an outcome of %s", r.Outcome)
 	}

@@ -19,7 +19,6 @@ import (
 
 	"amberlab/envd/client"
 	"amberlab/lab/chaos"
-	"amberlab/lab/home"
 	"amberlab/lab/labtest"
 	"amberlab/lab/run"
 	"amberlab/monitor/event"
@@ -141,7 +140,9 @@ func (v *victim) reach(at stage) {
 func (v *victim) strike() {
 	fault, struck := v.Trial.Fault, true
 	if fault.fills() {
-		v.check(v.fill())
+		forRoot := v.Trial.Seed%4 != 0
+		v.check(v.Disk.Fill(forRoot))
+		v.Disk.KeepFull(forRoot) // for as long as this process lives
 	}
 	switch fault {
 	case killSupervisor, killOnFullDisk:
@@ -169,17 +170,6 @@ func (v *victim) strike() {
 	if struck {
 		v.say(report{Struck: true})
 	}
-}
-
-// fill ends before the reserve is given up. A writer that went on would take that
-// room too, which is a known limit.
-func (v *victim) fill() error {
-	turn, err := home.Lock(context.Background(), string(v.run.Home), syscall.LOCK_SH)
-	if err != nil {
-		return err
-	}
-	defer turn.Close()
-	return v.Disk.Fill(v.Trial.Seed%4 != 0)
 }
 
 // inGuest runs a script as root where no guard applies, as after an exploit.
@@ -274,9 +264,9 @@ func (m *tappedMachine) Resume(ctx context.Context) error {
 	return m.Machine.Resume(ctx)
 }
 
-func (m *tappedMachine) Save(ctx context.Context) (*vmm.Saved, error) {
+func (m *tappedMachine) Save(ctx context.Context, base string) (*vmm.Saved, error) {
 	m.victim.reach(atSave)
-	return m.Machine.Save(ctx)
+	return m.Machine.Save(ctx, base)
 }
 
 func (m *tappedMachine) Dial(ctx context.Context) (io.ReadWriteCloser, error) {

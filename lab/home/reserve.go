@@ -7,11 +7,14 @@ import (
 	"os"
 	"path/filepath"
 	"strings"
+	"sync"
 
 	"golang.org/x/sys/unix"
+
+	"amberlab/vmm/room"
 )
 
-// A reserve is a file of allocated blocks in a work folder, which is emptied when
+// A reserve is a file of allocated blocks in a work folder, which is cut short when
 // the disk is full and there is evidence to store. Jobs that ask for the same size
 // hold links to one file. So it costs the same for one sandbox as for fifty, and
 // the kernel frees it with the last of their folders, however they ended.
@@ -82,8 +85,10 @@ func (w *Work) Reserve(ctx context.Context, size int64, shared bool) error {
 	return err
 }
 
-// turns is the home's own folder. A job locks it alone while it has given up its
-// reserve, and with others for anything that could take that room.
+func allocate(file *os.File, size int64) error { return room.Allocate(file, size, 128<<20) }
+
+// turns is the home's own folder. A job locks it alone while it draws on its
+// reserve, and with others to add to one.
 func (w *Work) turns() string { return filepath.Dir(filepath.Dir(w.Dir)) }
 
 // TopUp makes up what the reserve has lost, once the disk has room for it again.
@@ -133,71 +138,68 @@ func (w *Work) findReserve() {
 	}
 }
 
-// WithRoom calls store, which writes at most need bytes. If the disk has less, or
-// store finds it full, the reserve is given up for the length of one more call.
-// Jobs take turns at that. One whose ctx ends first does without.
-func (w *Work) WithRoom(ctx context.Context, need int64, store func() error) error {
-	if w.reserve == "" {
-		return store()
-	}
-	if done, err := w.storeInFreeRoom(ctx, need, store); done {
+// WithRoom lends the reserve to what store writes in dir and in the work folder, as
+// package room describes. If it still fails for a full disk, it is called again with
+// a little more. Jobs take turns at drawing, and one whose ctx ends first does without.
+func (w *Work) WithRoom(ctx context.Context, dir string, store func() error) error {
+	var turn *os.File
+	var held int64
+	await := sync.OnceValue(func() (err error) {
+		if turn, err = Lock(ctx, w.turns(), unix.LOCK_EX); err == nil {
+			held = sizeOf(w.reserve)
+		}
 		return err
-	}
-	turn, err := Lock(ctx, w.turns(), unix.LOCK_EX)
-	if err != nil {
-		return store() // most need far less than they might
-	}
-	defer turn.Close()
-	file, err := os.OpenFile(w.reserve, os.O_WRONLY, 0)
-	if err != nil {
-		return err
-	}
-	defer file.Close()
-	held, err := file.Stat()
-	if err != nil {
-		return err
-	}
-	// ext4 reuses freed blocks only after its next commit.
-	if err = errors.Join(file.Truncate(0), file.Sync()); err == nil {
-		err = store()
-	}
-	// It takes back what it can. TopUp makes up the rest.
-	if allocate(file, held.Size()) != nil {
-		w.Spare()
+	})
+	end := room.Lend(func(size int64) bool { return w.reserve != "" && await() == nil && w.give(size) }, dir, w.Dir)
+	err := room.Insist(dir, breathingRoom, store)
+	if end(); turn != nil {
+		w.takeBack(held)
+		_ = turn.Close()
 	}
 	return err
 }
 
-// storeInFreeRoom waits out another job's turn, whose room would look free.
-func (w *Work) storeInFreeRoom(ctx context.Context, need int64, store func() error) (done bool, err error) {
-	turn, err := Lock(ctx, w.turns(), unix.LOCK_SH)
+// takeBack regains what it can, such as the room of files that have gone again.
+// TopUp makes up the rest.
+func (w *Work) takeBack(size int64) {
+	file, err := os.OpenFile(w.reserve, os.O_WRONLY, 0)
 	if err != nil {
-		return false, err
+		return
 	}
-	defer turn.Close()
-	if free, err := Home(w.Dir).Free(); err == nil && free < need {
-		return false, nil
+	defer file.Close()
+	if allocate(file, size) != nil {
+		w.Spare()
 	}
-	err = store()
-	return !IsFull(err), err
+}
+
+// give frees the reserve's last bytes, and reports whether it had any.
+func (w *Work) give(size int64) bool {
+	file, err := os.OpenFile(w.reserve, os.O_WRONLY, 0)
+	if err != nil {
+		return false
+	}
+	defer file.Close()
+	// With a length that another has since cut, this would leave a hole.
+	_ = unix.Flock(int(file.Fd()), unix.LOCK_EX)
+	held := sizeOf(w.reserve)
+	return held > 0 && file.Truncate(max(0, held-size)) == nil
+}
+
+func sizeOf(path string) int64 {
+	info, err := os.Stat(path)
+	if err != nil {
+		return 0
+	}
+	return info.Size()
 }
 
 // Spare gives up a few MiB of the reserve at once, for a write that cannot wait
 // its turn, and reports whether there were any.
-func (w *Work) Spare() bool {
-	info, err := os.Stat(w.reserve)
-	return err == nil && info.Size() > 0 && os.Truncate(w.reserve, max(0, info.Size()-breathingRoom)) == nil
-}
+func (w *Work) Spare() bool { return w.give(breathingRoom) }
 
 // Full reports whether a process that is not root, such as a VMM, is out of room.
 // Root's own writes may still succeed, in the blocks that ext4 keeps for it.
 func (h Home) Full() bool {
 	free, err := h.Free()
 	return err == nil && free < fullBelow
-}
-
-// IsFull reports whether an error came of a full disk. A VMM says so only in words.
-func IsFull(err error) bool {
-	return errors.Is(err, unix.ENOSPC) || errors.Is(err, unix.EDQUOT) ||
-		err != nil && strings.Contains(strings.ToLower(err.Error()), unix.ENOSPC.Error())
 }

@@ -10,6 +10,7 @@ import (
 
 	"amberlab/lab/home"
 	"amberlab/lab/labtest"
+	"amberlab/vmm/room"
 )
 
 func TestMain(m *testing.M) { os.Exit(labtest.Main(m)) }
@@ -35,21 +36,23 @@ func reserving(t *testing.T, h home.Home, shared bool) *home.Work {
 func store(h home.Home, name string, size int) func() error {
 	return func() error {
 		path := filepath.Join(h.Runs(), name)
-		if err := os.WriteFile(path, make([]byte, size), 0o600); err != nil {
+		if err := writeInParts(path, size); err != nil {
 			return errors.Join(err, os.RemoveAll(path))
 		}
 		return nil
 	}
 }
 
-// impatientOnly fails if it is called before ctx has ended.
-func impatientOnly(ctx context.Context) func() error {
-	return func() error {
-		if ctx.Err() == nil {
-			return errors.New("a second job did not wait its turn")
-		}
-		return nil
+// writeInParts writes as a snapshot is written.
+func writeInParts(path string, size int) error {
+	file, err := room.Create(path, 0o600)
+	if err != nil {
+		return err
 	}
+	for part := make([]byte, mib); err == nil && size > 0; size -= mib {
+		_, err = room.Writer{File: file}.Write(part)
+	}
+	return errors.Join(err, file.Sync(), file.Close())
 }
 
 func TestReserveIsSharedAndGoesWithItsLastJob(t *testing.T) {
@@ -78,20 +81,23 @@ func TestJobsTakeTurnsAtTheReserveOfAFullDisk(t *testing.T) {
 	disk, h := smallHome(t)
 	first, second, dead := reserving(t, h, true), reserving(t, h, true), reserving(t, h, true)
 	labtest.Check(t, disk.Fill(true))
-	if err := store(h, "unhelped", mib)(); !home.IsFull(err) || !h.Full() {
+	if err := store(h, "unhelped", mib)(); !room.IsFull(err) || !h.Full() {
 		t.Fatalf("the disk is not full: %v", err)
 	}
-	labtest.Check(t, first.WithRoom(t.Context(), 30*mib, func() error {
-		// The room that looks free now is the first's.
+	labtest.Check(t, first.WithRoom(t.Context(), h.Runs(), func() error {
+		err := store(h, "first", 30*mib)()
 		impatient, cancel := context.WithTimeout(t.Context(), 50*time.Millisecond)
 		defer cancel()
-		labtest.Check(t, second.WithRoom(impatient, mib, impatientOnly(impatient)))
-		second.TopUp()
-		return store(h, "first", 30*mib)()
+		if err := second.WithRoom(impatient, h.Templates(), func() error { return writeInParts(filepath.Join(h.Templates(), "second"), 8*mib) }); !room.IsFull(err) {
+			t.Errorf("a second job did not wait its turn: %v", err)
+		}
+		return err
 	}))
-	// What the first left has been taken back, and so is safe from this.
+	if left := h.Reserved(100 * mib); left < 60*mib {
+		t.Errorf("storing 30 MiB left %d in the reserve", left/mib)
+	}
 	labtest.Check(t, disk.Fill(true))
-	labtest.Check(t, second.WithRoom(t.Context(), 30*mib, store(h, "second", 30*mib)))
+	labtest.Check(t, second.WithRoom(t.Context(), h.Runs(), store(h, "second", 30*mib)))
 
 	labtest.Check(t, errors.Join(disk.Fill(true), dead.Abandon()))
 	labtest.Check(t, h.Reclaim(t.Context(), func(name string) error { return store(h, name, 2*mib)() }))
@@ -100,7 +106,7 @@ func TestJobsTakeTurnsAtTheReserveOfAFullDisk(t *testing.T) {
 		t.Fatal("there is nothing to spare")
 	}
 	labtest.Check(t, store(h, "spared", 4*mib)())
-	if err := first.WithRoom(t.Context(), 0, store(h, "too much", 100*mib)); !home.IsFull(err) {
+	if err := first.WithRoom(t.Context(), h.Runs(), store(h, "too much", 100*mib)); !room.IsFull(err) {
 		t.Errorf("storing more than is left gave %v", err)
 	}
 
@@ -108,4 +114,15 @@ func TestJobsTakeTurnsAtTheReserveOfAFullDisk(t *testing.T) {
 	if second.TopUp(); h.Reserved(100*mib) != 100*mib {
 		t.Errorf("with room again, the reserve has %d bytes", h.Reserved(100*mib))
 	}
+}
+
+func TestAWriterThatKeepsTheDiskFullCannotTakeTheReserve(t *testing.T) {
+	disk, h := smallHome(t)
+	work, err := h.NewScratch(t.Context(), "job")
+	labtest.Check(t, err)
+	defer work.Close()
+	labtest.Check(t, work.Reserve(t.Context(), 400*mib, true))
+	stop := disk.KeepFull(true)
+	labtest.Check(t, errors.Join(work.WithRoom(t.Context(), h.Runs(), store(h, "snapshot", 20*mib)), stop()))
+	t.Logf("storing 20 MiB took %d of the reserve", 400-h.Reserved(400*mib)/mib)
 }

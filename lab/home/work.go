@@ -119,7 +119,7 @@ func (h Home) Reclaim(ctx context.Context, finish func(name string) error) error
 	errs := []error{err, all.Close()}
 	for _, orphan := range orphans {
 		// The machine's files go first, in case the disk is full of them.
-		if err := errors.Join(orphan.reclaimMachines(), orphan.finish(ctx, finish)); err != nil {
+		if err := errors.Join(orphan.reclaimMachines(), h.finish(ctx, orphan, finish)); err != nil {
 			errs = append(errs, fmt.Errorf("reclaim %s: %w", orphan.Dir, err), orphan.Abandon())
 		} else {
 			errs = append(errs, orphan.Close())
@@ -129,11 +129,12 @@ func (h Home) Reclaim(ctx context.Context, finish func(name string) error) error
 }
 
 // finish may draw on the dead job's reserve, but does not keep a command waiting long for it.
-func (w *Work) finish(ctx context.Context, finish func(name string) error) error {
+func (h Home) finish(ctx context.Context, w *Work, finish func(name string) error) error {
 	ctx, cancel := context.WithTimeoutCause(ctx, time.Minute, ErrLocked)
 	defer cancel()
 	w.findReserve()
-	return w.WithRoom(ctx, 0, func() error { return finish(filepath.Base(w.Dir)) })
+	name := filepath.Base(w.Dir)
+	return w.WithRoom(ctx, filepath.Join(h.Runs(), name), func() error { return finish(name) })
 }
 
 // ErrLocked says that another process holds a lock.

@@ -1,12 +1,15 @@
 package labtest
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"os"
 	"os/exec"
 	"path/filepath"
+	"sync"
 	"testing"
+	"time"
 
 	"golang.org/x/sys/unix"
 
@@ -68,6 +71,9 @@ func (d Disk) Fill(forRoot bool) error {
 	if err := errors.Join(err, statErr); err != nil {
 		return err
 	}
+	if free == 0 && !forRoot {
+		return nil
+	}
 	for end, part := info.Size(), max(free, 4096); part >= 4096; {
 		if err := unix.Fallocate(int(file.Fd()), 0, end, part); errors.Is(err, unix.ENOSPC) {
 			part /= 2
@@ -76,6 +82,24 @@ func (d Disk) Fill(forRoot bool) error {
 		}
 	}
 	return nil
+}
+
+// KeepFull is Fill, again and again with no rest, until stop is called or two
+// minutes have passed. Stop returns the first error.
+func (d Disk) KeepFull(forRoot bool) (stop func() error) {
+	err := d.Fill(forRoot)
+	ctx, cancel := context.WithTimeout(context.Background(), 2*time.Minute)
+	var filler sync.WaitGroup
+	filler.Go(func() {
+		for err == nil && ctx.Err() == nil {
+			err = d.Fill(forRoot)
+		}
+	})
+	return func() error {
+		cancel()
+		filler.Wait()
+		return err
+	}
 }
 
 // Empty undoes Fill.

@@ -178,7 +178,7 @@ func (g *Guest) must(tb testing.TB, command client.Command) string {
 func (g *Guest) Freeze(tb testing.TB) vmm.Snapshot {
 	tb.Helper()
 	Check(tb, g.Machine.Pause(Context(tb)))
-	saved, err := g.Machine.Save(Context(tb))
+	saved, err := g.Machine.Save(Context(tb), vmm.Whole)
 	Check(tb, err)
 	defer saved.Close()
 	dir := Dir(tb)

@@ -28,7 +28,9 @@ func (m *timedMachine) Pause(ctx context.Context) error {
 	return err
 }
 
-func (m *timedMachine) Save(context.Context) (*vmm.Saved, error) { return nil, errors.ErrUnsupported }
+func (m *timedMachine) Save(context.Context, string) (*vmm.Saved, error) {
+	return nil, errors.ErrUnsupported
+}
 
 // BenchmarkFindingToPause has each of many whole runs send two packets. At the
 // first, it times the VMM's bare pause call. The second is a finding that

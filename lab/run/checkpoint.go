@@ -112,7 +112,7 @@ func (m *machine) beginSeries() error {
 func (m *machine) saveCheckpoint(ctx context.Context, step evidence.At, delivered uint64) error {
 	ctx, cancel := within(ctx, saveDeadline)
 	defer cancel()
-	saved, err := m.guest.Machine.Save(ctx)
+	saved, err := m.guest.Machine.Save(ctx, vmm.Whole)
 	if err != nil {
 		return err
 	}

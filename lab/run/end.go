@@ -8,10 +8,10 @@ import (
 	"slices"
 	"time"
 
-	"amberlab/lab/home"
 	"amberlab/monitor/event"
 	"amberlab/replay/evidence"
 	"amberlab/vmm"
+	"amberlab/vmm/room"
 	"amberlab/vmm/stopwatch"
 )
 
@@ -64,7 +64,7 @@ func (s *supervisor) end(interrupt context.Context) (*evidence.Result, error) {
 	if err := r.journal.Close(); err != nil {
 		return nil, fmt.Errorf("close the journal of run %s: %w", r.result.ID, err)
 	}
-	return r.result, s.withRoom(ctx, 0, func() error { return s.folder.SealAs(s.key, r.result, r.journal.Position()) })
+	return r.result, s.withRoom(ctx, func() error { return s.folder.SealAs(s.key, r.result, r.journal.Position()) })
 }
 
 func (s *supervisor) allKept() bool {
@@ -106,7 +106,7 @@ func (s *supervisor) settle(ctx context.Context, stops []stopped) error {
 		// A pause may not use the room that is reserved for freezes.
 		return s.keepAll(ctx, stops, errors.Is(context.Cause(s.running), ErrSuspend))
 	}
-	return s.withRoom(ctx, s.freezeRoom(), func() error { return s.keepAll(ctx, stops, true) })
+	return s.withRoom(ctx, func() error { return s.keepAll(ctx, stops, true) })
 }
 
 // keepAll stores the VMMs' counters, and the machines too if they are frozen. A
@@ -148,7 +148,7 @@ func (m *machine) keep(ctx context.Context, unasked bool) error {
 	ctx, cancel := context.WithTimeout(ctx, saveDeadline)
 	defer cancel()
 	stopwatch.Lap(ctx, "close the sensors")
-	saved, err := m.guest.Machine.Save(ctx)
+	saved, err := m.guest.Machine.Save(ctx, m.template.Snapshot().Memory)
 	if err != nil {
 		return err
 	}
@@ -243,7 +243,7 @@ func (s *supervisor) outcome(why, keepErr error) (event.Outcome, string) {
 		return event.OutcomeIncomplete, "it was interrupted"
 	case s.starved.Load() && errors.Is(why, errFinished), errors.Is(why, errStarved):
 		return event.OutcomeIncomplete, errStarved.Error()
-	case s.starved.Load() && !home.IsFull(why):
+	case s.starved.Load() && !room.IsFull(why):
 		return event.OutcomeIncomplete, fmt.Sprintf("%s; %v", explain(why), errStarved)
 	case short:
 		return event.OutcomeIncomplete, explain(why)

@@ -2,12 +2,12 @@ package run
 
 import (
 	"fmt"
-	"os"
 	"time"
 
 	"amberlab/lab/egress"
 	"amberlab/monitor/containers"
 	"amberlab/replay/evidence"
+	"amberlab/vmm/room"
 )
 
 // handover is what a child run needs to know beside the machine. It holds no
@@ -76,7 +76,7 @@ func (m *machine) saveHandover(at evidence.At) error {
 	if s.plan.Trust(g.Authority()) != nil {
 		h.Authority, h.AuthorityOf = string(g.Authority()), s.authorityOf
 	}
-	err := os.MkdirAll(m.store.Path(evidence.HandoverDir), 0o755)
+	err := room.MkdirAll(m.store.Path(evidence.HandoverDir), 0o755)
 	if err == nil && m.index == 0 {
 		err = s.handOverAgent(&h)
 	}

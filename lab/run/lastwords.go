@@ -47,7 +47,8 @@ func (m *machine) hearLastWords(ctx context.Context, memory *os.File) error {
 // lastWords passes on the events of acts that came before a pause. The workload
 // may run for a moment after it, and the guest's clock does not show where. But
 // the sensor stamps each record to the nanosecond, and the saved memory holds
-// the stamp of every record that was made in time and not yet acknowledged.
+// the stamp of every record that was made in time and not yet acknowledged. Such a
+// stamp is never in a page that is as the template's, so memory need not have those.
 type lastWords struct {
 	memory *os.File
 	sink   event.Sink

@@ -7,10 +7,10 @@ import (
 	"sync"
 
 	"amberlab/classifiers"
-	"amberlab/lab/home"
 	"amberlab/monitor/event"
 	"amberlab/monitor/journal"
 	"amberlab/replay/evidence"
+	"amberlab/vmm/room"
 )
 
 // maxJournal bounds what a flood of events can cost the host's disk. Tests lower it.
@@ -91,7 +91,7 @@ func (r *recorder) note(e event.Event) {
 
 func (r *recorder) append(e *event.Event) {
 	err := r.journal.Append(e)
-	if home.IsFull(err) {
+	if room.IsFull(err) {
 		if r.fail(fmt.Errorf("write the journal: %w", err)); r.spare() {
 			err = r.journal.Append(e)
 		}

@@ -27,11 +27,11 @@ func freezeRoom(shape template.Shape) int64 {
 	return shape.Memory + stored + stored/128 + smallFiles
 }
 
-func (s *supervisor) freezeRoom() (room int64) {
+func (s *supervisor) freezeRoom() (size int64) {
 	for _, m := range s.machines {
-		room += freezeRoom(template.ShapeFor(m.spec.Limits))
+		size += freezeRoom(template.ShapeFor(m.spec.Limits))
 	}
-	return room
+	return size
 }
 
 // A high-risk run counts on no other to leave it room.
@@ -57,11 +57,12 @@ func (s *supervisor) reserve(ctx context.Context) error {
 	return nil
 }
 
-// withRoom calls store, perhaps twice, so that it finds need bytes on a full disk too.
-func (s *supervisor) withRoom(ctx context.Context, need int64, store func() error) error {
+// withRoom lets store write to the evidence and the machines' folders on a full disk
+// too. It may call it again.
+func (s *supervisor) withRoom(ctx context.Context, store func() error) error {
 	ctx, cancel := within(ctx, saveDeadline)
 	defer cancel()
-	return s.work.WithRoom(ctx, need, store)
+	return s.work.WithRoom(ctx, string(s.folder), store)
 }
 
 // weighDisk notes a full disk, of which a guest's failed write does not tell the host.

@@ -94,17 +94,21 @@ func TestJournalAtItsLimitEndsTheRun(t *testing.T) {
 func TestFullHostDisk(t *testing.T) {
 	disk := labtest.NewDisk(t, 8<<30)
 	h := disk.Home(t, labtest.Home(t))
-	// filled plays a script, and fills the disk as it starts.
+	// filled plays a script, and keeps the disk full from its start.
 	filled := func(t *testing.T, forRoot bool, script string) ran {
 		labtest.Check(t, disk.Empty())
 		o, acknowledged := options(t, h, planted+"agent: {script: ['"+script+"']}"), 0
+		var stop func() error
 		o.Watch = func(e event.Event) {
 			if acknowledged++; e.Kind == event.KindStepStart {
-				if err := disk.Fill(forRoot); err != nil {
-					t.Error(err)
-				}
+				stop = disk.KeepFull(forRoot)
 			}
 		}
+		defer func() {
+			if stop != nil {
+				labtest.Check(t, stop())
+			}
+		}()
 		r := playWith(t.Context(), t, o)
 		if len(r.events) != acknowledged {
 			t.Errorf("of %d events, the journal has %d", acknowledged, len(r.events))

@@ -53,9 +53,9 @@ func (m askedMachine) Pause(ctx context.Context) error {
 	return m.Machine.Pause(ctx)
 }
 
-func (m askedMachine) Save(ctx context.Context) (*vmm.Saved, error) {
+func (m askedMachine) Save(ctx context.Context, base string) (*vmm.Saved, error) {
 	m.calls.Add(1)
-	return m.Machine.Save(ctx)
+	return m.Machine.Save(ctx, base)
 }
 
 func TestVMMAnomaly(t *testing.T) {

@@ -178,7 +178,7 @@ func (t *Template) save(ctx context.Context, machine vmm.Machine) error {
 	if err := machine.Pause(ctx); err != nil {
 		return err
 	}
-	saved, err := machine.Save(ctx)
+	saved, err := machine.Save(ctx, vmm.Whole)
 	if err != nil {
 		return err
 	}

@@ -6,6 +6,8 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+
+	"amberlab/vmm/room"
 )
 
 // ReadJSON reads a stored JSON object into v, and refuses one whose "format"
@@ -52,10 +54,10 @@ func WriteJSON(path string, v any) error {
 func writeFile(path string, data []byte) error {
 	draft := path + draftSuffix
 	_ = os.Remove(draft) // left by a crash, if it is there
-	if err := errors.Join(os.WriteFile(draft, data, 0o644), Protect(draft)); err != nil {
+	if err := errors.Join(room.WriteFile(draft, data, 0o644), Protect(draft)); err != nil {
 		return errors.Join(err, os.Remove(draft))
 	}
-	if err := os.Rename(draft, path); err != nil {
+	if err := room.Insist(path, 0, func() error { return os.Rename(draft, path) }); err != nil {
 		return err
 	}
 	return syncDir(filepath.Dir(path))

@@ -9,6 +9,7 @@ import (
 
 	"amberlab/vmm"
 	"amberlab/vmm/chunks"
+	"amberlab/vmm/room"
 	"amberlab/vmm/sparse"
 )
 
@@ -39,19 +40,19 @@ func parts(template vmm.Snapshot) [3]part {
 	return [3]part{{"memory", template.Memory}, {"state", ""}, {"disk", template.Disk}}
 }
 
-// SaveSnapshot stores a machine that was restored from template.
+// SaveSnapshot stores a machine that was saved whole, or against template's memory.
 func (f Folder) SaveSnapshot(saved *vmm.Saved, template vmm.Snapshot, machine Machine, delivered uint64) error {
-	if err := os.Mkdir(f.Path(SnapshotDir), 0o755); err != nil {
+	if err := room.Insist(string(f), 0, func() error { return os.Mkdir(f.Path(SnapshotDir), 0o755) }); err != nil {
 		return err
 	}
 	s := Snapshot{Format: Format, Machine: machine, Delivered: delivered, Parts: map[string]chunks.Index{}}
-	files := [3]*os.File{saved.Memory, saved.State, saved.Disk}
+	files, changed := [3]*os.File{saved.Memory, saved.State, saved.Disk}, [3][]bool{saved.Changed}
 	// One part waits for the disk while another has the processor.
 	var indexes [3]chunks.Index
 	var errs [3]error
 	var packers sync.WaitGroup
 	for i, p := range parts(template) {
-		packers.Go(func() { indexes[i], errs[i] = p.pack(f.Path(SnapshotDir, p.name+packSuffix), files[i]) })
+		packers.Go(func() { indexes[i], errs[i] = p.pack(f.Path(SnapshotDir, p.name+packSuffix), files[i], changed[i]) })
 	}
 	packers.Wait()
 	for i, p := range parts(template) {
@@ -78,7 +79,7 @@ func (f Folder) SetDelivered(delivered uint64) error {
 	return WriteJSON(f.Path(SnapshotDir, snapshotFile), s)
 }
 
-func (p part) pack(path string, file *os.File) (index chunks.Index, err error) {
+func (p part) pack(path string, file *os.File, changed []bool) (index chunks.Index, err error) {
 	var base *os.File
 	if p.base != "" {
 		if base, err = os.Open(p.base); err != nil {
@@ -86,11 +87,15 @@ func (p part) pack(path string, file *os.File) (index chunks.Index, err error) {
 		}
 		defer base.Close()
 	}
-	pack, err := os.Create(path)
+	pack, err := room.Create(path, 0o644)
 	if err != nil {
 		return index, err
 	}
-	index, err = chunks.Pack(pack, file, base)
+	if changed != nil {
+		index, err = chunks.PackListed(room.Writer{File: pack}, file, changed)
+	} else {
+		index, err = chunks.Pack(room.Writer{File: pack}, file, base)
+	}
 	return index, errors.Join(err, pack.Sync(), pack.Close())
 }
 

@@ -46,6 +46,33 @@ type Chunk struct {
 
 // Pack writes the pages in which file differs from base. A nil base is all zeros.
 func Pack(pack io.Writer, file, base *os.File) (Index, error) {
+	return packPages(pack, file, func(size int64, add func(int64, []byte) error) error {
+		return changes(file, base, size, func(number int64, page, _ []byte) error { return add(number, page) })
+	})
+}
+
+// PackListed is Pack for a caller that knows, page by page, which differ.
+func PackListed(pack io.Writer, file *os.File, listed []bool) (Index, error) {
+	pages := sparse.NewPages(file)
+	return packPages(pack, file, func(_ int64, add func(int64, []byte) error) error {
+		for number, differs := range listed {
+			if !differs {
+				continue
+			}
+			page, err := pages.At(int64(number) * pageSize)
+			if err == nil {
+				err = add(int64(number), page)
+			}
+			if err != nil {
+				return err
+			}
+		}
+		return nil
+	})
+}
+
+// packPages writes the pages of a file that find adds, in rising order.
+func packPages(pack io.Writer, file *os.File, find func(size int64, add func(number int64, page []byte) error) error) (Index, error) {
 	info, err := file.Stat()
 	if err != nil {
 		return Index{}, err
@@ -86,7 +113,7 @@ func Pack(pack io.Writer, file, base *os.File) (Index, error) {
 		}
 		return nil
 	}
-	err = changes(file, base, info.Size(), func(number int64, page, _ []byte) error {
+	err = find(info.Size(), func(number int64, page []byte) error {
 		if next.add(number, page); len(next.raw) < chunkBytes {
 			return nil
 		}

@@ -74,6 +74,21 @@ func scribble(random *rand.Rand, from []byte, size int) []byte {
 	return content
 }
 
+func TestPackListedTakesThoseAloneEvenIfTheyAreHoles(t *testing.T) {
+	pagesOf := func(fills string) (content []byte) {
+		for _, fill := range []byte(fills) {
+			content = append(content, bytes.Repeat([]byte{fill}, pageSize)...)
+		}
+		return content
+	}
+	var pack bytes.Buffer
+	index, err := PackListed(&pack, fileOf(t, pagesOf("\x00x\x00?\x00")), []bool{false, true, true, false, true})
+	must(t, err)
+	if got, err := apply(t, pagesOf("abcde"), pack.Bytes(), index); err != nil || !bytes.Equal(got, pagesOf("ax\x00d\x00")) {
+		t.Errorf("the index %+v gives other pages: %v", index, err)
+	}
+}
+
 func TestApplyUndoesPack(t *testing.T) {
 	random := rand.New(rand.NewPCG(5, 6))
 	sizes := []int{0, 1, pageSize - 1, pageSize, pageSize + 1, chunkBytes, 2*chunkBytes + 17}

@@ -166,14 +166,14 @@ func TestStandInFailedBootLeavesNothing(t *testing.T) {
 func TestStandInSave(t *testing.T) {
 	b := newBench(t, "")
 	m := b.boot()
-	wantError(t, errorOf(m.Save(b.ctx)), "not paused")
+	wantError(t, errorOf(m.Save(b.ctx, vmm.Whole)), "not paused")
 	if slices.ContainsFunc(b.requests(m), func(r string) bool { return strings.Contains(r, "/snapshot/create") }) {
 		t.Error("a running machine was asked for a snapshot, which would reset its control connection")
 	}
 	must(t, m.Pause(b.ctx))
 	var saves []*vmm.Saved
 	for range 2 {
-		saved, err := m.Save(b.ctx)
+		saved, err := m.Save(b.ctx, vmm.Whole)
 		must(t, err)
 		defer saved.Close()
 		saves = append(saves, saved)
@@ -202,7 +202,7 @@ func TestStandInSaveRefusesSwappedFiles(t *testing.T) {
 			b := newBench(t, q)
 			m := b.boot()
 			must(t, m.Pause(b.ctx))
-			wantError(t, errorOf(m.Save(b.ctx)), want)
+			wantError(t, errorOf(m.Save(b.ctx, vmm.Whole)), want)
 		})
 	}
 }
@@ -211,7 +211,7 @@ func TestStandInDeathInACall(t *testing.T) {
 	b := newBench(t, diesInSnapshot)
 	m := b.boot()
 	must(t, m.Pause(b.ctx))
-	wantError(t, errorOf(m.Save(b.ctx)), "save the machine", "exit status 148", "its last words")
+	wantError(t, errorOf(m.Save(b.ctx, vmm.Whole)), "save the machine", "exit status 148", "its last words")
 	<-m.Done()
 	if strings.Contains(m.Err().Error(), "\x1b") {
 		t.Errorf("the VMM's words reach the terminal unescaped: %q", m.Err())
@@ -233,7 +233,7 @@ func TestStandInOutlivesACancelledCall(t *testing.T) {
 	b := newBench(t, hangsInSnapshot)
 	m := b.boot()
 	must(t, m.Pause(b.ctx))
-	if _, err := m.Save(b.soon()); !errors.Is(err, errSoon) {
+	if _, err := m.Save(b.soon(), vmm.Whole); !errors.Is(err, errSoon) {
 		t.Fatalf("got %v, want the context's cause", err)
 	}
 	must(t, m.Resume(b.ctx))

@@ -122,7 +122,7 @@ func snapshot(t *testing.T) vmm.Snapshot {
 	b := newBench(t, "")
 	m := b.boot()
 	must(t, m.Pause(b.ctx))
-	saved, err := m.Save(b.ctx)
+	saved, err := m.Save(b.ctx, vmm.Whole)
 	must(t, err)
 	dir := t.TempDir()
 	files := vmm.Snapshot{Memory: dir + "/memory", State: dir + "/state", Disk: dir + "/disk"}

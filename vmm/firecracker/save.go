@@ -12,21 +12,29 @@ import (
 	"github.com/firecracker-microvm/firecracker-go-sdk/client/operations"
 
 	"amberlab/vmm"
+	"amberlab/vmm/room"
 )
 
 const (
 	savedMemoryFile = "saved-memory"
 	savedStateFile  = "saved-state"
+
+	// roomPart is how much of a reserve is asked for at a time.
+	roomPart = 4 << 20
 )
 
 // Save has the VMM write a full snapshot in its chroot, and takes it from there.
-func (m *machine) Save(ctx context.Context) (*vmm.Saved, error) {
+func (m *machine) Save(ctx context.Context, _ string) (*vmm.Saved, error) {
 	saved := &vmm.Saved{}
 	// The VMM writes over a file that is there, so each Save needs new ones. With
 	// no name, they also give their space back as soon as they are closed.
 	err := inOrder(
 		m.unlinkSaved,
-		func() error { return m.explain(ctx, m.snapshot(ctx)) },
+		m.allocateMemory,
+		func() error {
+			// The VMM empties its state file first, so room for that cannot be held.
+			return room.Insist(m.jail.Root, roomPart, func() error { return m.explain(ctx, m.snapshot(ctx)) })
+		},
 		func() error {
 			var errs [3]error
 			saved.Memory, errs[0] = m.jail.Take(savedMemoryFile, m.spec.Memory, m.spec.Memory)
@@ -39,6 +47,18 @@ func (m *machine) Save(ctx context.Context) (*vmm.Saved, error) {
 		return nil, errors.Join(fmt.Errorf("save the machine: %w", err), saved.Close())
 	}
 	return saved, nil
+}
+
+// allocateMemory gives the VMM a file to write over, which a full disk cannot cut short.
+func (m *machine) allocateMemory() error {
+	file, err := room.Create(filepath.Join(m.jail.Root, savedMemoryFile), 0o600)
+	if err != nil {
+		return err
+	}
+	if err = room.Allocate(file, m.spec.Memory, roomPart); errors.Is(err, errors.ErrUnsupported) {
+		err = nil
+	}
+	return errors.Join(err, file.Chown(m.jail.UID, m.jail.UID), file.Close())
 }
 
 func (m *machine) snapshot(ctx context.Context) error {

@@ -28,8 +28,8 @@ type machine struct {
 	monitor  *monitor
 	port     port
 	diskSize int64
-	// saved has the memory and the state, from a Save until the next Resume.
-	saved atomic.Pointer[vmm.Saved]
+	// saved is set from a Save until the next Resume.
+	saved atomic.Pointer[migrated]
 }
 
 // Boot implements vmm.Driver.

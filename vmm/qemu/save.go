@@ -5,23 +5,25 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"path/filepath"
 
 	"golang.org/x/sys/unix"
 
 	"amberlab/vmm"
+	"amberlab/vmm/room"
 )
 
 // Save migrates the machine to this process, which sorts the stream into a
 // memory file and the rest.
-func (m *machine) Save(ctx context.Context) (*vmm.Saved, error) {
+func (m *machine) Save(ctx context.Context, base string) (*vmm.Saved, error) {
 	saved := &vmm.Saved{}
-	if err := m.save(ctx, saved); err != nil {
+	if err := m.save(ctx, base, saved); err != nil {
 		return nil, errors.Join(fmt.Errorf("save the machine: %w", m.Explain(err)), saved.Close())
 	}
 	return saved, nil
 }
 
-func (m *machine) save(ctx context.Context, saved *vmm.Saved) error {
+func (m *machine) save(ctx context.Context, base string, saved *vmm.Saved) error {
 	var state struct{ Running bool }
 	if err := m.monitor.run(ctx, "query-status", nil, &state); err != nil {
 		return err
@@ -31,17 +33,26 @@ func (m *machine) save(ctx context.Context, saved *vmm.Saved) error {
 	// QEMU will not migrate twice unless it has run between.
 	last := m.saved.Load()
 	if last == nil {
-		last = &vmm.Saved{}
+		last = &migrated{base: base}
 		if err := m.migrate(ctx, last); err != nil {
 			return errors.Join(err, last.Close())
 		}
 		m.saved.Store(last)
+	} else if last.base != vmm.Whole && last.base != base {
+		return errors.New("it has been saved against another base")
 	}
+	saved.Changed = last.Changed
 	var errs [3]error
 	saved.Memory, errs[0] = reopen(last.Memory)
 	saved.State, errs[1] = reopen(last.State)
 	saved.Disk, errs[2] = m.jail.Take(diskFile, m.diskSize, m.diskSize)
 	return errors.Join(errs[:]...)
+}
+
+// migrated has a machine's memory and state.
+type migrated struct {
+	vmm.Saved
+	base string
 }
 
 func reopen(file *os.File) (*os.File, error) {
@@ -54,15 +65,24 @@ func (m *machine) forgetSaved() {
 	}
 }
 
-func (m *machine) migrate(ctx context.Context, saved *vmm.Saved) error {
-	var errs [2]error
-	saved.Memory, errs[0] = m.nameless()
-	saved.State, errs[1] = m.nameless()
+func (m *machine) migrate(ctx context.Context, saved *migrated) error {
+	var errs [3]error
+	var base *os.File
+	saved.Memory, errs[0] = m.nameless("saved-memory")
+	saved.State, errs[1] = m.nameless("saved-state")
+	if saved.base != vmm.Whole {
+		base, errs[2] = os.Open(saved.base)
+		defer base.Close()
+	}
 	if err := errors.Join(errs[:]...); err != nil {
 		return err
 	}
 	if err := saved.Memory.Truncate(m.spec.Memory); err != nil {
 		return err
+	}
+	memory := newRAMWriter(room.Writer{File: saved.Memory}, m.spec.Memory, base)
+	if base != nil {
+		saved.Changed = memory.written
 	}
 
 	stream, theirs, err := socketPair()
@@ -84,7 +104,7 @@ func (m *machine) migrate(ctx context.Context, saved *vmm.Saved) error {
 	if err := m.monitor.run(ctx, "migrate", map[string]any{"uri": "fd:save"}, nil); err != nil {
 		return err
 	}
-	if err := splitStream(stream, saved.Memory, m.spec.Memory, saved.State); err != nil {
+	if err := splitStream(stream, memory, room.Writer{File: saved.State}); err != nil {
 		return errors.Join(context.Cause(ctx), err)
 	}
 	status, err := m.awaitStatus(ctx, "query-migrate", func(status string) bool { return status == "completed" || status == "failed" })
@@ -95,8 +115,8 @@ func (m *machine) migrate(ctx context.Context, saved *vmm.Saved) error {
 }
 
 // nameless returns a new file that is gone once it is closed.
-func (m *machine) nameless() (*os.File, error) {
-	file, err := os.CreateTemp(m.spec.Dir, "saved-")
+func (m *machine) nameless(name string) (*os.File, error) {
+	file, err := room.Create(filepath.Join(m.spec.Dir, name), 0o600)
 	if err != nil {
 		return nil, err
 	}

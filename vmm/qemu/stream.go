@@ -31,22 +31,25 @@ const (
 	ramFlags     = sparse.PageSize - 1
 )
 
-// splitStream writes the guest's RAM out of a migration stream into memory,
-// which must start as zeros, and all else to state.
+// splitStream writes the guest's RAM out of a migration stream into memory, and
+// all else to state.
 //
 // What is left is itself a valid stream. Loaded into a QEMU that maps the
 // memory file, it restores the machine without touching a page, which is what
 // makes a restore copy-on-write. QEMU can leave RAM out by itself only if the
 // mapping is shared, and a restored machine's is not.
-func splitStream(stream io.Reader, memory io.WriterAt, size int64, state io.Writer) error {
-	s := &splitter{in: bufio.NewReaderSize(stream, 1<<20), memory: memory, size: size, written: map[int64]bool{}}
+func splitStream(stream io.Reader, memory *ramWriter, state io.Writer) error {
+	s := &splitter{in: bufio.NewReaderSize(stream, 256<<10), memory: memory}
 	if string(s.keep(len(streamMagic))) != streamMagic {
 		s.fail("it does not start as one")
 	}
 	for more := true; more && s.err == nil; {
 		more = s.section()
 	}
-	if s.flush(); s.err != nil {
+	if s.err == nil {
+		s.err = memory.flush()
+	}
+	if s.err != nil {
 		return fmt.Errorf("read QEMU's migration stream: %w", s.err)
 	}
 	devices, err := io.ReadAll(io.LimitReader(s.in, vmm.MaxState))
@@ -69,13 +72,7 @@ type splitter struct {
 	block string // the block of the last page
 	ended bool   // the last of the memory has been read
 
-	memory  io.WriterAt
-	size    int64
-	written map[int64]bool
-	// run gathers neighbouring pages, from offset runAt, into one write.
-	run   []byte
-	runAt int64
-	read  [sparse.PageSize]byte
+	memory *ramWriter
 }
 
 func (s *splitter) fail(why string) {
@@ -84,19 +81,21 @@ func (s *splitter) fail(why string) {
 	}
 }
 
-// take returns the next n bytes, which hold until the next call.
+// take returns the next n bytes, which hold until the next call and must not be changed.
 func (s *splitter) take(n int) []byte {
-	if n > len(s.read) || len(s.state) > vmm.MaxState {
+	if n > sparse.PageSize || len(s.state) > vmm.MaxState {
 		s.fail("it is too large")
-		n = min(n, len(s.read))
-	}
-	if s.err == nil {
-		_, s.err = io.ReadFull(s.in, s.read[:n])
+		n = min(n, sparse.PageSize)
 	}
 	if s.err != nil {
-		clear(s.read[:n])
+		return sparse.Zeros()[:n]
 	}
-	return s.read[:n]
+	next, err := s.in.Peek(n)
+	if s.err = err; err != nil {
+		return sparse.Zeros()[:n]
+	}
+	_, _ = s.in.Discard(n) // they are in the buffer
+	return next
 }
 
 // keep is take for bytes that belong in the state.
@@ -176,27 +175,13 @@ func (s *splitter) page(word uint64, length int) {
 		return
 	}
 	offset, data := int64(word&^ramFlags), s.take(length)
-	if offset < 0 || offset >= s.size || length == 1 && data[0] != 0 {
+	if !s.memory.holds(offset) || length == 1 && data[0] != 0 {
 		s.fail("it has a page that cannot be the guest's")
-		return
 	}
 	if length == 1 {
-		// A device may have changed a page since it was first sent.
-		if !s.written[offset] {
-			return
-		}
-		data = make([]byte, sparse.PageSize)
+		data = sparse.Zeros()
 	}
-	if offset != s.runAt+int64(len(s.run)) || len(s.run) >= 1<<20 {
-		s.flush()
-		s.runAt = offset
+	if s.err == nil {
+		s.err = s.memory.put(offset, data)
 	}
-	s.run, s.written[offset] = append(s.run, data...), true
-}
-
-func (s *splitter) flush() {
-	if s.err == nil && len(s.run) > 0 {
-		_, s.err = s.memory.WriteAt(s.run, s.runAt)
-	}
-	s.run = s.run[:0]
 }

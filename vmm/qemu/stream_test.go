@@ -5,6 +5,8 @@ import (
 	"encoding/binary"
 	"errors"
 	"io"
+	"os"
+	"path/filepath"
 	"slices"
 	"strings"
 	"testing"
@@ -61,7 +63,7 @@ func (m *guestRAM) WriteAt(p []byte, offset int64) (int, error) {
 func split(stream string) (memory *guestRAM, state string, err error) {
 	var kept strings.Builder
 	memory = new(guestRAM)
-	err = splitStream(strings.NewReader(stream), memory, testRAM, &kept)
+	err = splitStream(strings.NewReader(stream), newRAMWriter(memory, testRAM, nil), &kept)
 	return memory, kept.String(), err
 }
 
@@ -90,6 +92,28 @@ func TestSplitTakesOutTheLastVersionOfEachPage(t *testing.T) {
 	}
 }
 
+func TestSplitWritesOnlyThePagesThatDifferFromABase(t *testing.T) {
+	path := filepath.Join(t.TempDir(), "base")
+	// The first page is the same, the second is changed and changed back, and the third is cleared.
+	was := strings.Repeat("a", testPage) + strings.Repeat("\x00", testPage) + strings.Repeat("x", testPage)
+	writeErr := os.WriteFile(path, []byte(was), 0o600)
+	base, err := os.Open(path)
+	if err := errors.Join(writeErr, err); err != nil {
+		t.Fatal(err)
+	}
+	defer base.Close()
+	memory := guestRAM(bytes.Repeat([]byte{'?'}, testRAM))
+	w := newRAMWriter(&memory, testRAM, base)
+	if err := splitStream(strings.NewReader(soundStream), w, io.Discard); err != nil {
+		t.Fatal(err)
+	}
+	for number, fill := range []byte{'?', 0, 0, 'd'} {
+		if page := memory[number*testPage:][:testPage]; bytes.Count(page, []byte{fill}) != testPage || w.written[number] != (fill != '?') {
+			t.Errorf("page %d starts with %q, want all %q (listed: %t)", number, page[:4], fill, w.written[number])
+		}
+	}
+}
+
 type failingRAM struct{}
 
 var errNoRoom = errors.New("no room")
@@ -99,7 +123,7 @@ func (failingRAM) WriteAt([]byte, int64) (int, error) { return 0, errNoRoom }
 func TestSplitLeavesZeroPagesAsHolesAndReportsAFailedWrite(t *testing.T) {
 	for fill, want := range map[byte]error{0: nil, 'a': errNoRoom} {
 		stream := streamStart + ramSection(sectionEnd, pageRecord(ramBlock, 0, fill)) + streamDevices
-		if err := splitStream(strings.NewReader(stream), failingRAM{}, testRAM, io.Discard); !errors.Is(err, want) {
+		if err := splitStream(strings.NewReader(stream), newRAMWriter(failingRAM{}, testRAM, nil), io.Discard); !errors.Is(err, want) {
 			t.Errorf("a page of %q: got %v, want %v", fill, err, want)
 		}
 	}
@@ -148,7 +172,7 @@ func TestSplitBoundsTheState(t *testing.T) {
 			parts = append(parts, strings.NewReader(firmware))
 		}
 		last := parts[len(parts)-1].(*strings.Reader)
-		err := splitStream(io.MultiReader(slices.Clone(parts)...), new(guestRAM), testRAM, io.Discard)
+		err := splitStream(io.MultiReader(slices.Clone(parts)...), newRAMWriter(new(guestRAM), testRAM, nil), io.Discard)
 		if err == nil || !strings.Contains(err.Error(), "too large") || last.Len() == 0 {
 			t.Errorf("%s: got %v, with %d bytes of the last part unread", name, err, last.Len())
 		}

@@ -56,7 +56,7 @@ func checkCopy(t *testing.T, from *os.File) {
 	}
 }
 
-func TestCopyAndHashSeeThroughHoles(t *testing.T) {
+func TestCopyHashAndPagesSeeThroughHoles(t *testing.T) {
 	random := rand.New(rand.NewPCG(3, 4))
 	for _, size := range []int64{0, 1, PageSize - 1, PageSize, PageSize + 1, window - 1, window, window + 1, 3*window + 17} {
 		for count := range 5 {
@@ -67,7 +67,24 @@ func TestCopyAndHashSeeThroughHoles(t *testing.T) {
 			if count%2 == 1 {
 				pieces[max(size-1, 0)] = []byte{9}
 			}
-			checkCopy(t, holey(t, size, pieces))
+			file := holey(t, size, pieces)
+			checkCopy(t, file)
+			checkPages(t, file, random)
+		}
+	}
+}
+
+// checkPages reads each page of a file and some past its end, in order and then not.
+func checkPages(t *testing.T, file *os.File, random *rand.Rand) {
+	t.Helper()
+	want, err := os.ReadFile(file.Name())
+	must(t, err)
+	count := len(want)/PageSize + 3
+	want = append(want, make([]byte, 3*PageSize)...)
+	pages, shuffled := NewPages(file), random.Perm(count)
+	for _, number := range append(slices.Sorted(slices.Values(shuffled)), shuffled...) {
+		if got, err := pages.At(int64(number) * PageSize); err != nil || !bytes.Equal(got, want[number*PageSize:][:PageSize]) {
+			t.Fatalf("page %d of %d differs: %v", number, count, err)
 		}
 	}
 }
