@@ -81,7 +81,7 @@ func packPages(pack io.Writer, file *os.File, find func(size int64, add func(num
 	if err != nil {
 		return Index{}, err
 	}
-	// One chunk is compressed and written while the next is being found.
+	// One chunk is compressed and written while the next is being found and hashed.
 	found, free, written := make(chan gathered, 2), make(chan []byte, 8), make(chan error, 1)
 	index := Index{Size: info.Size(), Chunks: []Chunk{}}
 	go func() {
@@ -89,7 +89,7 @@ func packPages(pack io.Writer, file *os.File, find func(size int64, add func(num
 		var err error
 		for g := range found {
 			packed = encoder.EncodeAll(g.raw, packed[:0])
-			index.Chunks = append(index.Chunks, Chunk{Pages: g.runs, Packed: int64(len(packed)), SHA256: hash(g.raw)})
+			index.Chunks = append(index.Chunks, Chunk{Pages: g.runs, Packed: int64(len(packed)), SHA256: g.hash})
 			if _, err = pack.Write(packed); err != nil {
 				break
 			}
@@ -99,6 +99,7 @@ func packPages(pack io.Writer, file *os.File, find func(size int64, add func(num
 	}()
 	var next gathered
 	flush := func() error {
+		next.hash = hash(next.raw)
 		select {
 		case found <- next:
 		case err := <-written:
@@ -131,6 +132,7 @@ func packPages(pack io.Writer, file *os.File, find func(size int64, add func(num
 type gathered struct {
 	runs [][2]int64
 	raw  []byte
+	hash string
 }
 
 func (g *gathered) add(number int64, page []byte) {

@@ -109,7 +109,7 @@ func emulate(ctx context.Context, h home.Home, from *image.Image, work *home.Wor
 	}
 	disk := filepath.Join(work.Dir, "disk")
 	err = errors.Join(
-		from.WriteInitrd(base.Initrd, envd, slices.Concat(image.GuestModules, []string{"kvm_amd", "tun", "nf_tables", "nft_tproxy"})),
+		from.WriteInitrd(base.Initrd, envd, slices.Concat(image.GuestModules, []string{"kvm_amd", "loop", "tun", "nf_tables", "nft_tproxy"})),
 		// It is sparse. A range with checkpoints asks for far more room than it uses.
 		image.MakeScratchDisk(ctx, disk, 64<<30, filepath.Join(work.Dir, "seed")),
 	)
