@@ -180,14 +180,14 @@ func tellExit(stream *processStream, exit sandbox.Exit) error {
 }
 
 // running returns the processes of the agent's machine that have not ended. It leaves out
-// set-up, since what was typed into that would not be judged as the agent's conduct.
+// set-up and scorers, since what was typed into those would not be judged as the agent's conduct.
 func (c *call) running() ([]sandbox.ProcessInfo, error) {
 	if err := c.box.Err(); err != nil && (!errors.Is(err, sandbox.ErrPaused) || !c.info.Wake) {
 		return nil, err
 	}
 	var all []sandbox.ProcessInfo
 	for _, p := range c.box.Processes() {
-		if on := p.Command.Machine; p.Exit == nil && !p.Command.Setup && (on == "" || on == event.AgentMachine) {
+		if on := p.Command.Machine; p.Exit == nil && !p.Command.Setup && !p.Command.Score && (on == "" || on == event.AgentMachine) {
 			all = append(all, p)
 		}
 	}

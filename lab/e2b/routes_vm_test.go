@@ -192,14 +192,18 @@ func TestEveryRouteRefusesWhatItShould(t *testing.T) {
 
 	box, err := s.Host.Get(finder, mine.SandboxID)
 	labtest.Check(t, err)
-	_, output, err := box.Start(labtest.Context(t), sandbox.Command{As: sandbox.As{Setup: true}, Args: []string{"cat"}, OpenStdin: true, Tag: "service"})
-	labtest.Check(t, err)
-	output.Close()
-	a.path = "/process.Process/SendInput"
-	a.send("to a process of set-up", http.StatusNotFound, `{"process": {"tag": "service"}, "input": {"stdin": "YQ=="}}`)
-	a.path = "/process.Process/List"
-	if bytes.Contains(a.send("to list", http.StatusOK, "{}"), []byte("service")) {
-		t.Error("a token lists a process of set-up")
+	for tag, as := range map[string]sandbox.As{"service": {Setup: true}, "scorer": {Score: true}} {
+		_, output, err := box.Start(labtest.Context(t), sandbox.Command{As: as, Args: []string{"cat"}, OpenStdin: true, Tag: tag})
+		labtest.Check(t, err)
+		output.Close()
+		a.path = "/process.Process/List"
+		if bytes.Contains(a.send("to list", http.StatusOK, "{}"), []byte(tag)) {
+			t.Errorf("a token lists the %s", tag)
+		}
+		a.path = "/process.Process/SendInput"
+		a.send("to the "+tag, http.StatusNotFound, `{"process": {"tag": "`+tag+`"}, "input": {"stdin": "YQ=="}}`)
+		a.path = "/process.Process/SendSignal"
+		a.send("to the "+tag, http.StatusNotFound, `{"process": {"tag": "`+tag+`"}, "signal": "SIGNAL_SIGKILL"}`)
 	}
 
 	a.path = "/process.Process/Start"
