@@ -11,6 +11,7 @@ import (
 	"math"
 	"net/http"
 	"net/url"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -111,7 +112,11 @@ func (c *call) exec() error {
 	return c.reply(http.StatusCreated, p.Info())
 }
 
-func (c *call) listProcesses() error { return c.reply(http.StatusOK, c.box.Processes()) }
+// listProcesses leaves out those that the caller may not reach, whose arguments may hold a task's answer.
+func (c *call) listProcesses() error {
+	hidden := func(p sandbox.ProcessInfo) bool { return c.mayActAs(p.Command.As) != nil }
+	return c.reply(http.StatusOK, slices.DeleteFunc(c.box.Processes(), hidden))
+}
 
 // process returns the one that {process} names, unless the query is at fault.
 func (c *call) process() (*sandbox.Process, error) {

@@ -195,6 +195,9 @@ func TestASandboxIsSetUpAndScored(t *testing.T) {
 	same(t, "what set-up did", b.sh("cat /etc/laid; touch done").end(), "0 laid")
 	same(t, "more set-up", b.sh("echo more", "setup", true).end(), "0 more")
 	same(t, "a client's scorer", b.sh("uname", "score", true).end(), "0 Linux")
+	for key, want := range map[string]int{b.key: 3, b.Token: 1} {
+		same(t, "the processes that are listed", len(got[[]sandbox.ProcessInfo](as(t, s, key).ask(b.line("GET processes"), nil))), want)
+	}
 	b.do("POST pause", nil)
 	ended := got[sandbox.Info](b.call("DELETE", nil))
 	same(t, "the score", fmt.Sprint(*ended.Score, " ", sealed(t, s, b.Run).Setup[1].Stdout), "1 more\n")
