@@ -100,8 +100,7 @@ func (c *call) findSandbox(id string) (*sandbox.Sandbox, error) {
 	if key.Role == token && key.ID != id {
 		return nil, errorf(CodeForbidden, "this token is another sandbox's (send that sandbox's own, or a key)")
 	} else if key.Role == token {
-		// No key's name has a space.
-		key.Role, name = keys.Researcher, name+"'s token"
+		key.Role, name = keys.Researcher, sandbox.TokenName(name)
 	}
 	c.ctx = sandbox.By(c.ctx, name)
 	return c.sandboxes.Get(key, id)

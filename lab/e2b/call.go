@@ -76,9 +76,9 @@ func (s *server) serve(rt route) http.Handler {
 }
 
 func (c *call) dispatch(rt route) error {
-	name := c.key.Name
+	name, by := c.key.Name, c.key.Name
 	if name == "" {
-		name = c.info.Owner
+		name, by = c.info.Owner, sandbox.TokenName(c.info.Owner)
 	}
 	known, _ := c.shares.LoadOrStore(name, new(share))
 	own := known.(*share)
@@ -98,7 +98,7 @@ func (c *call) dispatch(rt route) error {
 		defer held.release()
 		c.r.Body = held
 	}
-	ctx, cancel := context.WithCancelCause(c.ctx)
+	ctx, cancel := context.WithCancelCause(sandbox.By(c.ctx, by))
 	defer cancel(nil)
 	c.ctx, c.r = ctx, c.r.WithContext(ctx)
 	go func() {

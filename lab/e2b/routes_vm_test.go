@@ -19,6 +19,7 @@ import (
 	"amberlab/lab/keys"
 	"amberlab/lab/labtest"
 	"amberlab/lab/sandbox"
+	"amberlab/monitor/event"
 )
 
 // asking is a request to one route.
@@ -170,6 +171,7 @@ func TestEveryRouteRefusesWhatItShould(t *testing.T) {
 	}
 	asking{t, s.URL, "GET", "/v9/future", a.header}.send("though it is unknown", http.StatusNotImplemented, "")
 	asking{t, s.URL, "GET", "/api/v1/whoami", nil}.send("to the lab's own API", http.StatusOK, "", "Authorization", "Bearer "+owner)
+	asking{t, s.URL, "PUT", "/sandboxes/" + mine.SandboxID + "/network", nil}.send("as an operator", http.StatusNoContent, "{}", keyHeader, s.Keys[keys.Operator])
 
 	// The SDKs send no SIGTERM and no tag, and wait 50 s for a keep-alive.
 	a = asking{t, s.URL, "POST", "/process.Process/Start", map[string]string{idHeader: mine.SandboxID, tokenHeader: mine.EnvdAccessToken}}
@@ -216,4 +218,14 @@ func TestEveryRouteRefusesWhatItShould(t *testing.T) {
 	labtest.Check(t, err)
 	until(`"unauthenticated"`)
 	a.send("once its owner's key is revoked", http.StatusUnauthorized, "{}")
+
+	askers := map[string]string{}
+	for _, e := range events(t, s) {
+		if e.Kind == event.KindStepStart {
+			askers[e.Command] = e.Operator
+		}
+	}
+	if askers["sleep 600"] != "researcher's token" || askers["# allow only: nothing"] != "operator" {
+		t.Errorf("the steps are recorded in these names: %q", askers)
+	}
 }

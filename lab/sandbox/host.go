@@ -220,6 +220,9 @@ func By(ctx context.Context, name string) context.Context {
 	return context.WithValue(ctx, callerKey{}, name)
 }
 
+// TokenName is the name in which the calls of an owner's token are recorded. No key's name has a space.
+func TokenName(owner string) string { return owner + "'s token" }
+
 func (s *Sandbox) caller(ctx context.Context) string {
 	name, _ := ctx.Value(callerKey{}).(string)
 	return cmp.Or(name, s.owner)
