@@ -24,6 +24,9 @@ const Label = "sandbox"
 // grace is how long a pause waits for short calls to end, before it cuts them off.
 const grace = 5 * time.Second
 
+// putOff is how long a pause that is due waits for room on the disk. The sandbox is better left running than lost.
+const putOff = time.Minute
+
 // errClosing is the cause with which a stint's calls end. Sandbox.explain words it.
 var errClosing = errors.New("the sandbox's run is ending")
 
@@ -185,26 +188,29 @@ func (s *Sandbox) drive(running context.Context, t *stint, r *run.Remote) (order
 			}
 			return order
 		}
-		alarm.Reset(s.keepTime(t))
+		alarm.Reset(s.keepTime(t, r.MaySuspend))
 	}
 }
 
 // keepTime stops a sandbox whose time has come, and otherwise returns when to look again.
-func (s *Sandbox) keepTime(t *stint) time.Duration {
+func (s *Sandbox) keepTime(t *stint, maySuspend func() error) time.Duration {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	l, left := s.record.Lifetime, time.Until(s.record.Expires)
-	order := run.ErrExpired
-	if l.PauseAtTTL {
-		order = run.ErrSuspend
+	next, order := left, run.ErrSuspend
+	if l.Idle > 0 && s.open == 0 {
+		next = min(left, l.Idle.Duration()-time.Since(s.lastUsed))
 	}
-	if idle := l.Idle.Duration() - time.Since(s.lastUsed); l.Idle > 0 && s.open == 0 && idle < left {
-		left, order = idle, run.ErrSuspend
-	}
-	if left > 0 {
-		return left
-	} else if errors.Is(order, run.ErrSuspend) && t.remote.MaySuspend() != nil {
-		return time.Minute // it is better left running than lost
+	switch {
+	case next > 0:
+		return next
+	case left <= 0 && !l.PauseAtTTL:
+		order = run.ErrExpired
+	case maySuspend() == nil:
+	case l.PauseAtTTL:
+		return putOff
+	default:
+		return min(left, putOff)
 	}
 	t.give(order)
 	return time.Hour
