@@ -91,14 +91,14 @@ func (s *Sandbox) launch(o run.Options, free func()) (*stint, error) {
 }
 
 func (s *Sandbox) shutDown(t *stint) {
-	s.mu.Lock()
-	l := s.record.Lifetime
-	s.mu.Unlock()
-	if isClosed(t.ready) && (l.Wake || l.PauseAtTTL) {
-		s.stop(t, run.ErrSuspend)
-	} else {
-		t.interrupt(errors.New("the server was stopped"))
-	}
+	// Under the lock, so that drive does not give up a pause between the choice and the interrupt.
+	s.change(func() {
+		if r := &s.record; (r.State == Running || isClosed(t.ready)) && (r.Wake || r.PauseAtTTL) {
+			t.give(run.ErrSuspend)
+		} else {
+			t.interrupt(errors.New("the server was stopped"))
+		}
+	})
 }
 
 // see follows the run's journal, and must not block.
@@ -142,14 +142,20 @@ func (s *Sandbox) drive(running context.Context, t *stint, r *run.Remote) (order
 		return nil
 	}
 	var waiting []*Process
-	var narrowed bool
+	var narrowed, late bool
 	var allow []string
 	s.change(func() {
+		if late = running.Err() != nil; late {
+			return
+		}
 		narrowed, allow, s.record.Woken, s.source = s.record.Narrowed, s.record.Allow, now, nil
 		s.record.State, s.record.Kept = Running, ""
 		s.record.Expires, s.lastUsed = time.Now().UTC().Add(s.record.TTL.Duration()), time.Now()
 		waiting = slices.DeleteFunc(slices.Clone(s.processes), func(p *Process) bool { return p.Exit != nil })
 	})
+	if late {
+		return nil // with its last pause as it was
+	}
 	// Before any of it runs, so that no crash can leave it to go on from the last pause.
 	if err := s.store(); err != nil {
 		return fmt.Errorf("store the sandbox: %w", err)

@@ -3,11 +3,13 @@
 package sandbox
 
 import (
+	"context"
 	"errors"
 	"testing"
 	"testing/synctest"
 	"time"
 
+	"amberlab/lab/home"
 	"amberlab/lab/run"
 )
 
@@ -42,5 +44,23 @@ func TestALowDiskPutsOffOnlyAPause(t *testing.T) {
 				t.Errorf("%s: got the order %v and a wait of %v, not %v and %v", name, order, next, c.order, c.next)
 			}
 		})
+	}
+}
+
+func TestStoppingTheServerDuringAWakeKeepsThePause(t *testing.T) {
+	stopAt := func(state State) (*Sandbox, *stint, context.Context) {
+		h := &Host{Options: Options{Home: home.Home(t.TempDir())}}
+		s := h.revive(record{Info: Info{State: state, Lifetime: Lifetime{Wake: true}}, Kept: "last"})
+		running, interrupt := context.WithCancelCause(t.Context())
+		waking := &stint{ready: make(chan struct{}), order: make(chan error, 1), interrupt: interrupt}
+		s.shutDown(waking)
+		return s, waking, running
+	}
+	if _, waking, running := stopAt(Running); !errors.Is(waking.given(), run.ErrSuspend) || running.Err() != nil {
+		t.Error("one that had given up its last pause was not paused again")
+	}
+	s, waking, running := stopAt(Paused)
+	if err := s.drive(running, waking, nil); err != nil || s.record.State != Paused || s.record.Kept != "last" {
+		t.Errorf("one that was interrupted in time is %s, with %q kept (%v)", s.record.State, s.record.Kept, err)
 	}
 }
