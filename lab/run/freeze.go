@@ -53,11 +53,15 @@ func Freeze(h home.Home, id string, order Order) (*Freezing, error) {
 		return nil, err
 	}
 	f := &Freezing{work: h.WorkOf(id)}
-	f.fd, err = unix.Open(filepath.Join(f.work.Dir, ordersFile), unix.O_WRONLY|unix.O_NONBLOCK|unix.O_CLOEXEC, 0)
+	path := filepath.Join(f.work.Dir, ordersFile)
+	f.fd, err = unix.Open(path, unix.O_WRONLY|unix.O_NONBLOCK|unix.O_CLOEXEC, 0)
 	if err == nil {
 		// A full pipe holds an earlier order.
 		if _, err = unix.Write(f.fd, append(line, '\n')); err == nil || errors.Is(err, unix.EAGAIN) {
-			return f, nil
+			// Once it has no name, the supervisor may have read it for the last time.
+			if _, err = os.Stat(path); err == nil {
+				return f, nil
+			}
 		}
 		_ = f.Close()
 	}

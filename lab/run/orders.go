@@ -36,6 +36,8 @@ type inbox struct {
 	order *Order
 	// freeze is nil until there is a machine that is worth keeping.
 	freeze func()
+	// tell is nil once it has been told, or if nobody asked.
+	tell func(Order)
 }
 
 func openInbox(dir string) (*inbox, error) {
@@ -86,6 +88,10 @@ func (in *inbox) read(fd int) {
 		in.freeze()
 		in.freeze = nil
 	}
+	if in.order != nil && in.tell != nil {
+		in.tell(*in.order)
+		in.tell = nil
+	}
 }
 
 func unread(fd int) int {
@@ -101,6 +107,20 @@ func (in *inbox) obey(freeze func()) {
 	in.mu.Lock()
 	in.freeze = freeze
 	in.mu.Unlock()
+	in.heed()
+}
+
+// report has the order passed to tell, whenever it comes.
+func (in *inbox) report(tell func(Order)) {
+	in.mu.Lock()
+	defer in.mu.Unlock()
+	in.tell = tell
+}
+
+// shut takes the last orders. A sender looks for the FIFO's name after it has written,
+// so each order is either heeded here or refused there.
+func (in *inbox) shut(dir string) {
+	_ = os.Remove(filepath.Join(dir, ordersFile)) // an unclaimed spare's was never there
 	in.heed()
 }
 

@@ -80,9 +80,17 @@ func TestWarmPool(t *testing.T) {
 	o.Owner, o.Labels, o.Watch = "ann", map[string]string{"try": "1"}, func(e event.Event) {
 		if kinds = append(kinds, e.Kind); e.Kind == event.KindStepStart {
 			live, _ = run.Live(h)
+		} else if e.Kind == event.KindRunEnd {
+			if sent, err := run.Freeze(h, id, run.Order{Reason: "late"}); err != nil || sent.Close() != nil {
+				t.Errorf("send an order: %v", err)
+			}
 		}
 	}
-	serve(t.Context(), o, event.OutcomeCompleted)
+	var order run.Order
+	o.Ordered = func(given run.Order) { order = given }
+	if serve(t.Context(), o, event.OutcomeCompleted); order.Reason != "late" {
+		t.Error("the request was not told of an order at the run's end")
+	}
 	folder := evidence.Folder(filepath.Join(h.Runs(), id))
 	stored, err := folder.Result()
 	labtest.Check(t, err)

@@ -48,6 +48,9 @@ type Options struct {
 	Progress io.Writer
 	// Watch, if not nil, sees each event once it has been judged. It must not block.
 	Watch func(event.Event)
+	// Ordered, if not nil, is told of the first order to freeze the run, before Run returns. That
+	// includes one that came too late to change the outcome. It must not block, or call the run.
+	Ordered func(Order)
 	// Patience is how long the guest's sensor may be silent. Zero is DefaultPatience.
 	Patience time.Duration
 }
@@ -88,11 +91,13 @@ func (s *supervisor) run(ctx context.Context) (_ *evidence.Result, err error) {
 		return nil, errors.Join(err, s.work.Close())
 	}
 	defer s.inbox.fifo.Close()
+	s.inbox.report(s.Ordered)
 	if s.desk, err = openDesk(s.work.Dir); err != nil {
 		return nil, errors.Join(err, s.work.Close())
 	}
 	defer s.desk.close()
 	result, err := s.supervise(ctx)
+	s.inbox.shut(s.work.Dir)
 	if err != nil && s.recorder != nil {
 		// The work folder stays, so that the next start finishes the seal.
 		return result, errors.Join(err, s.work.Abandon())

@@ -55,7 +55,7 @@ func seedOf(o Options) (Options, bool) {
 	if o.Driver == nil || o.Parent != nil {
 		return Options{}, false
 	}
-	o.Driver, o.Labels, o.Owner, o.Progress, o.Watch = nil, nil, "", nil, nil
+	o.Driver, o.Labels, o.Owner, o.Progress, o.Watch, o.Ordered = nil, nil, "", nil, nil, nil
 	return o, true
 }
 
@@ -152,6 +152,7 @@ func (s *supervisor) adopt(o Options) error {
 		return err
 	}
 	s.plan, s.Driver, s.Labels, s.Owner, s.Progress, s.Watch = plan, o.Driver, o.Labels, o.Owner, o.Progress, o.Watch
+	s.inbox.report(o.Ordered)
 	return nil
 }
 

@@ -88,12 +88,16 @@ func (s *Sandbox) Freeze(ctx context.Context, by keys.Key, reason string) error 
 	return err
 }
 
-func (s *Sandbox) freeze(order run.Order) error {
-	// From here on nothing starts its workload, though the turn may be another's.
+// noteOrder keeps anything from starting its workload, though the turn may be another's.
+func (s *Sandbox) noteOrder(order run.Order) {
 	s.change(func() {
 		s.freezing = cmp.Or(s.freezing, &order)
 		s.leaveQueue()
 	})
+}
+
+func (s *Sandbox) freeze(order run.Order) error {
+	s.noteOrder(order)
 	if err := s.send(order); err != nil {
 		return err
 	}
@@ -125,10 +129,13 @@ func (s *Sandbox) send(order run.Order) error {
 
 // freezePause needs the turn. A paused one has its machines kept already, and is not started for this.
 func (s *Sandbox) freezePause(order run.Order) error {
-	return s.endPause(func(r *record) {
-		r.Freezer = (&evidence.Result{FrozenBy: &evidence.Order{Operator: order.Operator, Reason: order.Reason}}).Freezer()
-		r.State, r.Outcome, r.Reason, r.Freezer.Events = Frozen, event.OutcomeFrozen, r.Freezer.Message, []uint64{}
-	})
+	return s.endPause(func(r *record) { r.freeze(order) })
+}
+
+// freeze is for an order that no run's journal holds.
+func (r *record) freeze(order run.Order) {
+	r.Freezer = (&evidence.Result{FrozenBy: &evidence.Order{Operator: order.Operator, Reason: order.Reason}}).Freezer()
+	r.State, r.Outcome, r.Reason, r.Freezer.Events = Frozen, event.OutcomeFrozen, r.Freezer.Message, []uint64{}
 }
 
 // heed, which needs the turn and no stint, carries out any order. It returns nil if the sandbox is still paused.

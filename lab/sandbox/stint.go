@@ -78,6 +78,7 @@ func (s *Sandbox) launch(o run.Options, free func()) (*stint, error) {
 		}
 		s.see(t, &e)
 	}
+	o.Ordered = s.noteOrder
 	o.Driver = func(running context.Context, r *run.Remote) error { return s.drive(running, t, r) }
 	go func() {
 		defer h.busy.Done()
@@ -255,6 +256,11 @@ func (s *Sandbox) settle(t *stint, result *evidence.Result, err error, free func
 	default:
 		r.absorb(result)
 		r.conclude(result)
+	}
+	// The order came too late for the run. It is stored with the pause, since the server may be stopping.
+	if r.State == Paused && s.freezing != nil {
+		r.freeze(*s.freezing)
+		untouched = false
 	}
 	if !isClosed(t.ready) {
 		t.err = cmp.Or(classify(err), fmt.Errorf("the sandbox did not start: %s (see `amberlab show %s`)", result.Reason, t.id))
