@@ -199,6 +199,7 @@ func TestASandboxIsSetUpAndScored(t *testing.T) {
 		same(t, "the processes that are listed", len(got[[]sandbox.ProcessInfo](as(t, s, key).ask(b.line("GET processes"), nil))), want)
 	}
 	b.do("POST pause", nil)
+	as(t, s, s.Keys[keys.Operator]).ask("POST runs/"+b.Run+"/freeze", nil).refused(api.CodeConflict, "sandboxes/"+b.ID+"/freeze")
 	ended := got[sandbox.Info](b.call("DELETE", nil))
 	same(t, "the score", fmt.Sprint(*ended.Score, " ", sealed(t, s, b.Run).Setup[1].Stdout), "1 more\n")
 	if !slices.ContainsFunc(got[[]event.Event](u.ask("GET runs/"+b.Run+"/events?kind=exec", nil)), func(e event.Event) bool {
