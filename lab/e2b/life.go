@@ -114,12 +114,12 @@ func (c *call) fork() error {
 func (c *call) forks(count int, ttl sandbox.Seconds) (results []map[string]any, _ error) {
 	// Left running, it would go on between the forks, and each would begin at another moment.
 	if count > 1 && c.info.State == sandbox.Running {
-		left := max(sandbox.Seconds(time.Until(c.info.Expires).Seconds()), 1)
+		defer c.box.KeepExpiry()()
 		if err := c.box.Pause(context.WithoutCancel(c.ctx)); err != nil {
 			return nil, err
 		}
 		defer func() {
-			if err := c.box.Resume(context.WithoutCancel(c.ctx), left, queueing); err != nil {
+			if err := c.box.Resume(context.WithoutCancel(c.ctx), 0, queueing); err != nil {
 				c.host.Log.Warn("resume after a fork", "sandbox", c.box.ID(), "error", err)
 			}
 		}()

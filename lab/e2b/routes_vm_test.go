@@ -101,7 +101,7 @@ func TestEveryRouteRefusesWhatItShould(t *testing.T) {
 	s := serve(t)
 	owner, stranger := s.Keys[keys.Researcher], s.NewKey(keys.Key{Role: keys.Researcher, Name: "stranger"})
 	player := s.NewKey(keys.Key{Role: keys.Player, Name: "red", Exercise: "drill", Team: "red"})
-	mine := create(t, s, owner, "/v2/sandboxes", `{"templateID": "base"}`)
+	mine := create(t, s, owner, "/v2/sandboxes", `{"templateID": "base", "timeout": 1800}`)
 	// As an SDK before 2.51 asks, by default.
 	theirs := create(t, s, stranger, "/sandboxes", `{"templateID": "base", "allow_internet_access": true, "secure": true}`)
 	if box, err := s.Host.Get(finder, theirs.SandboxID); err != nil || len(box.Info().Allow) > 0 {
@@ -194,6 +194,11 @@ func TestEveryRouteRefusesWhatItShould(t *testing.T) {
 
 	box, err := s.Host.Get(finder, mine.SandboxID)
 	labtest.Check(t, err)
+	before := box.Info()
+	asking{t, s.URL, "POST", "/sandboxes/" + mine.SandboxID + "/fork", nil}.send("twice over", http.StatusCreated, `{"count": 2}`, keyHeader, owner)
+	if after := box.Info(); after.State != sandbox.Running || after.TTL != before.TTL || !after.Expires.Equal(before.Expires) {
+		t.Errorf("forks left their parent %s with %v s until %v, not %v s until %v", after.State, after.TTL, after.Expires, before.TTL, before.Expires)
+	}
 	for tag, as := range map[string]sandbox.As{"service": {Setup: true}, "scorer": {Score: true}} {
 		_, output, err := box.Start(labtest.Context(t), sandbox.Command{As: as, Args: []string{"cat"}, OpenStdin: true, Tag: tag})
 		labtest.Check(t, err)

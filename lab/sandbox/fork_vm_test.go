@@ -44,8 +44,18 @@ func TestWhatComesWhileAMachineIsStoredStands(t *testing.T) {
 		}))
 	}
 
+	var renewed Info
+	meanwhile.Store(new(func() {
+		if err := s.SetTTL(3000); err != nil {
+			t.Error(err)
+		}
+		renewed = s.Info()
+	}))
 	child, err := s.Fork(ctx, key, Offspring{})
 	labtest.Check(t, err)
+	if now := s.Info(); now.TTL != 3000 || !now.Expires.Equal(renewed.Expires) {
+		t.Errorf("after a fork it has %v s until %v, though it was renewed meanwhile until %v", now.TTL, now.Expires, renewed.Expires)
+	}
 
 	freezeByRun(s)
 	runs := len(s.Info().Runs)

@@ -47,6 +47,8 @@ type Sandbox struct {
 	lastUsed time.Time
 	// forking keeps its streams open through a pause.
 	forking bool
+	// keepingExpiry counts those for whose sake its time to live runs on through a pause.
+	keepingExpiry int
 	// freezing is an order that no run may start after. Until a fork runs, its source's counts too.
 	freezing *run.Order
 	source   *Sandbox
@@ -378,7 +380,7 @@ func (s *Sandbox) SetTTL(ttl Seconds) (err error) {
 	}
 	ttl = cmp.Or(ttl, s.host.usualTTL())
 	s.change(func() {
-		if err = s.err(); err == nil {
+		if err = s.err(); err == nil || s.record.State == Paused && s.keepingExpiry > 0 {
 			s.record.TTL, s.record.Expires = ttl, time.Now().UTC().Add(ttl.Duration())
 		} else if s.record.State == Paused {
 			s.record.TTL = ttl
@@ -388,6 +390,13 @@ func (s *Sandbox) SetTTL(ttl Seconds) (err error) {
 		return s.store()
 	}
 	return err
+}
+
+// KeepExpiry has its time to live run on through a pause, where a resume would start it afresh,
+// until release is called. It is for a pause that the client did not ask for.
+func (s *Sandbox) KeepExpiry() (release func()) {
+	s.change(func() { s.keepingExpiry++ })
+	return func() { s.change(func() { s.keepingExpiry-- }) }
 }
 
 // Delete ends it, and returns once its run is scored and sealed. A paused one is resumed

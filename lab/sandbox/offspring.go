@@ -30,17 +30,14 @@ func (s *Sandbox) Fork(ctx context.Context, key keys.Key, o Offspring) (*Sandbox
 				s.cutOff()
 			}
 		})
+		defer s.KeepExpiry()()
 		// Its place is held meanwhile, so that none who wait take it.
-		free, expires := s.host.room.extra(s.memory), s.Info().Expires
+		free := s.host.room.extra(s.memory)
 		if err := s.pause(t); err != nil {
 			free()
 			return err
 		}
-		if err := cmp.Or(take(), s.resumeIn(free)); err != nil {
-			return err
-		}
-		s.change(func() { s.record.Expires = expires })
-		return nil
+		return cmp.Or(take(), s.resumeIn(free))
 	})
 }
 

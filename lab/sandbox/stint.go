@@ -151,7 +151,9 @@ func (s *Sandbox) drive(running context.Context, t *stint, r *run.Remote) (order
 		}
 		narrowed, allow, s.record.Woken, s.source = s.record.Narrowed, s.record.Allow, now, nil
 		s.record.State, s.record.Kept = Running, ""
-		s.record.Expires, s.lastUsed = time.Now().UTC().Add(s.record.TTL.Duration()), time.Now()
+		if s.lastUsed = time.Now(); s.keepingExpiry == 0 {
+			s.record.Expires = s.lastUsed.UTC().Add(s.record.TTL.Duration())
+		}
 		waiting = slices.DeleteFunc(slices.Clone(s.processes), func(p *Process) bool { return p.Exit != nil })
 	})
 	if late {
