@@ -119,6 +119,14 @@ func (p *Pool) take(o Options) (sp *spare) {
 		return nil
 	}
 	slots := p.slots[o.Scenario.Template]
+	// Whichever slot serves the request, those that have failed start again.
+	defer func() {
+		for _, sl := range p.slots[o.Scenario.Template] {
+			if sl.failed {
+				sl.restart(sl.seed)
+			}
+		}
+	}()
 	if !noLarger(seed.Scenario, slots[0].first.Scenario) {
 		return nil
 	}
@@ -132,13 +140,18 @@ func (p *Pool) take(o Options) (sp *spare) {
 		old.cancel(errUnclaimed)
 	}
 	sl := slots[i]
-	sl.seed, sl.spare, sl.failed = seed, nil, false
+	sl.restart(seed)
 	p.slots[o.Scenario.Template] = append(slices.Delete(slots, i, i+1), sl)
+	return sp
+}
+
+// restart has the slot's goroutine start a spare from seed.
+func (sl *slot) restart(seed Options) {
+	sl.seed, sl.spare, sl.failed = seed, nil, false
 	select {
 	case sl.changed <- struct{}{}:
 	default:
 	}
-	return sp
 }
 
 // noLarger keeps a client from leaving behind more than the operator set aside.
