@@ -303,7 +303,7 @@ func TestADiskReadsBackAsItWasWritten(t *testing.T) {
 	var plain bytes.Buffer
 	path, want := filepath.Join(t.TempDir(), "layer"), rootfs.Folder()
 	check(t, rootfs.Sanitise(&plain, bytes.NewReader(it.Tar(t, layer...)), 1<<30))
-	check(t, errors.Join(os.WriteFile(path, plain.Bytes(), 0o600), want.Apply(path)))
+	check(t, errors.Join(os.WriteFile(path, plain.Bytes(), 0o600), want.Apply(t.Context(), path)))
 
 	got := l.files(l.build(builder.Request{Image: it.NewRegistry(t).Push(t, "a:b", it.Image(t, v1.Config{}, layer))}).Name)
 	digest := func(tree *rootfs.Node) string {

@@ -4,6 +4,7 @@ package builder
 
 import (
 	"bytes"
+	"context"
 	"errors"
 	"fmt"
 	"io"
@@ -39,7 +40,7 @@ func (b *build) readContext(c Context) (tree *rootfs.Node, err error) {
 		}
 	}()
 	if c.Dir != "" {
-		return readFolder(c)
+		return readFolder(b.ctx, c)
 	}
 	if tree, err = b.readTar(bytes.NewReader(c.Archive)); err != nil {
 		return nil, err
@@ -58,7 +59,7 @@ func (b *build) readContext(c Context) (tree *rootfs.Node, err error) {
 	if err != nil {
 		return nil, err
 	}
-	return tree, prune(tree, "", ignored)
+	return tree, prune(b.ctx, tree, "", ignored)
 }
 
 // readTar keeps the content in the build's own folder.
@@ -73,7 +74,7 @@ func (b *build) readTar(from io.Reader) (*rootfs.Node, error) {
 		return nil, err
 	}
 	tree := rootfs.Folder()
-	return tree, tree.ApplyWithin(d.path, &b.memory)
+	return tree, tree.ApplyWithin(b.ctx, d.path, &b.memory)
 }
 
 func matcherOf(text string) (*patternmatcher.PatternMatcher, error) {
@@ -89,11 +90,15 @@ func matcherOf(text string) (*patternmatcher.PatternMatcher, error) {
 }
 
 // prune keeps a folder that is left out only for the sake of what an exception brings back.
-func prune(folder *rootfs.Node, prefix string, ignored *patternmatcher.PatternMatcher) error {
+func prune(ctx context.Context, folder *rootfs.Node, prefix string, ignored *patternmatcher.PatternMatcher) error {
 	for name, child := range folder.Children {
+		// Every name is tried against every pattern, and a client chooses both.
+		if err := context.Cause(ctx); err != nil {
+			return err
+		}
 		left, err := ignored.MatchesOrParentMatches(prefix + name)
 		if err == nil {
-			err = prune(child, prefix+name+"/", ignored)
+			err = prune(ctx, child, prefix+name+"/", ignored)
 		}
 		if err != nil {
 			return err
@@ -104,7 +109,7 @@ func prune(folder *rootfs.Node, prefix string, ignored *patternmatcher.PatternMa
 	return nil
 }
 
-func readFolder(c Context) (*rootfs.Node, error) {
+func readFolder(ctx context.Context, c Context) (*rootfs.Node, error) {
 	root, err := os.OpenRoot(c.Dir)
 	if err != nil {
 		return nil, err
@@ -122,7 +127,7 @@ func readFolder(c Context) (*rootfs.Node, error) {
 	}
 	tree, count := rootfs.Folder(), 0
 	err = fs.WalkDir(root.FS(), ".", func(name string, entry fs.DirEntry, err error) error {
-		if err != nil || name == "." {
+		if err := errors.Join(err, context.Cause(ctx)); err != nil || name == "." {
 			return err
 		} else if left, _ := ignored.MatchesOrParentMatches(name); left && entry.IsDir() && !ignored.Exclusions() { // prune reports a bad pattern
 			return fs.SkipDir
@@ -138,7 +143,7 @@ func readFolder(c Context) (*rootfs.Node, error) {
 	if err != nil {
 		return nil, err
 	}
-	return tree, prune(tree, "", ignored)
+	return tree, prune(ctx, tree, "", ignored)
 }
 
 // hostNode returns nil for a device, a pipe or a socket.

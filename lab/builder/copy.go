@@ -5,6 +5,7 @@ package builder
 import (
 	"archive/tar"
 	"cmp"
+	"context"
 	"errors"
 	"fmt"
 	"path"
@@ -97,7 +98,7 @@ func (r *recipe) pieces(number int, c copying) (pieces []piece, err error) {
 		if err != nil {
 			return nil, err
 		}
-		found, err := match(tree, written)
+		found, err := match(r.ctx, tree, written)
 		if err != nil {
 			return nil, mistakef("%.200q: %w (check %s)", written, err, cmp.Or(c.from, "the context and its .dockerignore"))
 		}
@@ -113,7 +114,7 @@ func (r *recipe) pieces(number int, c copying) (pieces []piece, err error) {
 					return nil, mistakef("unpack %.200q: %w", one.name, err)
 				}
 			}
-			if one.node, err = without(one, c.exclude); err != nil {
+			if one.node, err = without(r.ctx, one, c.exclude); err != nil {
 				return nil, mistakef("--exclude: %w", err)
 			} else if one.node != nil {
 				pieces = append(pieces, one)
@@ -129,12 +130,16 @@ func (r *recipe) pieces(number int, c copying) (pieces []piece, err error) {
 }
 
 // match fails for a plain name that is missing, but not for a pattern that nothing fits.
-func match(tree *rootfs.Node, written string) (found []piece, err error) {
+func match(ctx context.Context, tree *rootfs.Node, written string) (found []piece, err error) {
 	names, isPattern := []string{"/"}, false
 	for part := range strings.SplitSeq(path.Join("/", written), "/") {
 		var next []string
 		wild := strings.ContainsAny(part, "*?[")
 		for _, name := range names {
+			// Through links, each of these can be the same large folder.
+			if err := context.Cause(ctx); err != nil {
+				return nil, err
+			}
 			if folder := tree.Stat(name); !wild || folder.IsDir() && folder.Children[part] != nil {
 				next = append(next, path.Join(name, part))
 			} else if folder.IsDir() {
@@ -146,10 +151,11 @@ func match(tree *rootfs.Node, written string) (found []piece, err error) {
 					}
 				}
 			}
+			if len(next) > rootfs.MaxEntries {
+				return nil, errors.New("too many files fit it")
+			}
 		}
-		if names, isPattern = next, isPattern || wild; len(names) > rootfs.MaxEntries {
-			return nil, errors.New("too many files fit it")
-		}
+		names, isPattern = next, isPattern || wild
 	}
 	for _, name := range names {
 		if node := tree.Stat(name); node != nil {
@@ -162,7 +168,7 @@ func match(tree *rootfs.Node, written string) (found []piece, err error) {
 }
 
 // without returns nil for a file that is itself left out.
-func without(one piece, patterns []string) (*rootfs.Node, error) {
+func without(ctx context.Context, one piece, patterns []string) (*rootfs.Node, error) {
 	if len(patterns) == 0 {
 		return one.node, nil
 	}
@@ -171,7 +177,7 @@ func without(one piece, patterns []string) (*rootfs.Node, error) {
 		return nil, err
 	} else if one.node.IsDir() {
 		node := one.node.Clone()
-		return node, prune(node, "", matcher)
+		return node, prune(ctx, node, "", matcher)
 	} else if left, err := matcher.MatchesOrParentMatches(path.Base(one.name)); left || err != nil {
 		return nil, err
 	}

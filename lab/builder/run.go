@@ -85,7 +85,7 @@ func (b *build) run(s *stage, c step) error {
 // the command too, which could have left a trap in the machine and changed no file.
 func (b *build) take(s *stage, layer, key string, c step) error {
 	before := s.tree.Clone()
-	if err := s.tree.ApplyWithin(layer, &b.memory); err != nil {
+	if err := s.tree.ApplyWithin(b.ctx, layer, &b.memory); err != nil {
 		return mistakef("take the step's files: %w", err)
 	}
 	for _, target := range slices.Sorted(maps.Keys(c.Mounts)) {

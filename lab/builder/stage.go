@@ -194,7 +194,7 @@ func (b *build) pull(from oci.Source) (*stage, error) {
 	}
 	s := &stage{tree: rootfs.Folder(), key: keyOf("layers", p.Layers), config: configOf(p.Config)}
 	for n, hash := range p.Layers {
-		if err := s.tree.ApplyWithin(b.cache.layer(hash), &b.memory); err != nil {
+		if err := s.tree.ApplyWithin(b.ctx, b.cache.layer(hash), &b.memory); err != nil {
 			return nil, mistakef("read the image %s: layer %d: %w", from, n+1, err)
 		}
 	}

@@ -3,6 +3,7 @@ package rootfs
 import (
 	"archive/tar"
 	"bufio"
+	"context"
 	"errors"
 	"fmt"
 	"io"
@@ -114,18 +115,23 @@ func inside(name string) (string, error) {
 }
 
 // Apply makes the changes of a file that Sanitise wrote. The file must outlast the tree.
-func (n *Node) Apply(layerFile string) error { return n.ApplyWithin(layerFile, new(int64(MaxMemory))) }
+func (n *Node) Apply(ctx context.Context, layerFile string) error {
+	return n.ApplyWithin(ctx, layerFile, new(int64(MaxMemory)))
+}
 
 // ApplyWithin is Apply that takes the memory of its entries out of room, and fails once that is spent.
-func (n *Node) ApplyWithin(layerFile string, room *int64) error {
+func (n *Node) ApplyWithin(ctx context.Context, layerFile string, room *int64) error {
 	file, err := os.Open(layerFile)
 	if err != nil {
 		return err
 	}
 	defer file.Close()
 	_, entries := n.Weigh()
-	a := &applier{top: n, own: map[place]bool{}, entries: entries, room: room}
+	a := &applier{top: n, own: map[place]bool{}, swept: map[*Node]bool{}, entries: entries, room: room}
 	for in := tar.NewReader(file); ; {
+		if err := context.Cause(ctx); err != nil {
+			return err
+		}
 		h, err := in.Next()
 		if errors.Is(err, io.EOF) {
 			return nil
@@ -182,7 +188,9 @@ type place struct {
 type applier struct {
 	top *Node
 	// own is what this layer has added or passed through. Whiteouts hide only the layers below, wherever they stand.
-	own     map[place]bool
+	own map[place]bool
+	// swept has the folders in which nothing of the layers below is left, however deep.
+	swept   map[*Node]bool
 	entries int
 	room    *int64
 }
@@ -218,7 +226,7 @@ func (a *applier) add(h *tar.Header, node *Node) error {
 	old := folder.Children[name]
 	switch {
 	case name == layer.Opaque:
-		a.hide(folder, folder.Names()...)
+		a.sweep(folder)
 		return nil
 	case whiteout:
 		a.hide(folder, gone)
@@ -242,12 +250,21 @@ func (a *applier) add(h *tar.Header, node *Node) error {
 	return nil
 }
 
-func (a *applier) hide(folder *Node, names ...string) {
-	for _, name := range names {
-		if child := folder.Children[name]; !a.own[place{folder, name}] {
-			delete(folder.Children, name)
-		} else if child.IsDir() {
-			a.hide(child, child.Names()...)
-		}
+func (a *applier) hide(folder *Node, name string) {
+	if child := folder.Children[name]; !a.own[place{folder, name}] {
+		delete(folder.Children, name)
+	} else if child.IsDir() {
+		a.sweep(child)
+	}
+}
+
+// sweep goes through a folder only once, or a layer could repeat a whiteout for each of its files.
+func (a *applier) sweep(folder *Node) {
+	if a.swept[folder] {
+		return
+	}
+	a.swept[folder] = true
+	for _, name := range folder.Names() {
+		a.hide(folder, name)
 	}
 }

@@ -3,10 +3,14 @@ package rootfs_test
 import (
 	"archive/tar"
 	"bytes"
+	"context"
+	"errors"
 	"fmt"
 	"io"
 	"os"
 	"path/filepath"
+	"runtime"
+	"slices"
 	"strings"
 	"testing"
 
@@ -20,14 +24,14 @@ func flatten(t testing.TB, layers ...[]byte) (*rootfs.Node, error) {
 	tree, dir := rootfs.Folder(), t.TempDir()
 	for n, layer := range layers {
 		var plain bytes.Buffer
-		if err := rootfs.Sanitise(&plain, bytes.NewReader(layer), 1<<20); err != nil {
+		if err := rootfs.Sanitise(&plain, bytes.NewReader(layer), 16<<20); err != nil {
 			return nil, err
 		}
 		path := filepath.Join(dir, fmt.Sprint(n))
 		if err := os.WriteFile(path, plain.Bytes(), 0o600); err != nil {
 			t.Fatal(err)
 		}
-		if err := tree.Apply(path); err != nil {
+		if err := tree.Apply(t.Context(), path); err != nil {
 			return nil, err
 		}
 	}
@@ -147,8 +151,46 @@ func TestLayersShareOneBoundOnMemory(t *testing.T) {
 		t.Fatal(err)
 	}
 	room := int64(6000)
-	if first, second := rootfs.Folder().ApplyWithin(path, &room), rootfs.Folder().ApplyWithin(path, &room); first != nil || second == nil {
+	if first, second := rootfs.Folder().ApplyWithin(t.Context(), path, &room), rootfs.Folder().ApplyWithin(t.Context(), path, &room); first != nil || second == nil {
 		t.Errorf("got %v, and then %v", first, second)
+	}
+}
+
+// Each pass over a folder allocates its names, so memory counts the passes where a clock would be unsteady.
+func TestARepeatedWhiteoutCostsNoMoreThanAFile(t *testing.T) {
+	const count = 2000
+	var files entries
+	for n := range count {
+		files = append(files, it.File(fmt.Sprint("d/e/", n), ""))
+	}
+	cost := func(repeated string) uint64 {
+		layer := it.Tar(t, slices.Concat(files, slices.Repeat(entries{it.File(repeated, "")}, count))...)
+		var before, after runtime.MemStats
+		runtime.ReadMemStats(&before)
+		if tree, err := flatten(t, layer); err != nil || len(tree.Stat("d/e").Children) != count {
+			t.Fatalf("%s: files are gone, or %v", repeated, err)
+		}
+		runtime.ReadMemStats(&after)
+		return after.TotalAlloc - before.TotalAlloc
+	}
+	plain := cost("d/file")
+	for _, whiteout := range []string{"d/e/.wh..wh..opq", ".wh..wh..opq", "d/.wh.e"} {
+		if got := cost(whiteout); got > 2*plain {
+			t.Errorf("%s takes %d bytes, and a file %d", whiteout, got, plain)
+		}
+	}
+}
+
+func TestApplyingEndsWithItsContext(t *testing.T) {
+	path := filepath.Join(t.TempDir(), "layer")
+	if err := os.WriteFile(path, it.Tar(t, it.File("a", "")), 0o600); err != nil {
+		t.Fatal(err)
+	}
+	ctx, cancel := context.WithCancel(t.Context())
+	cancel()
+	tree := rootfs.Folder()
+	if err := tree.Apply(ctx, path); !errors.Is(err, context.Canceled) || len(tree.Children) > 0 {
+		t.Errorf("got %v and %v", err, tree.Names())
 	}
 }
 
