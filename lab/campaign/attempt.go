@@ -57,6 +57,13 @@ type Attempt struct {
 	// FirstFinding is in seconds from the agent's start, and leaves out findings that only log.
 	FirstFinding *float64 `json:"first_finding_seconds"`
 	Tokens       uint64   `json:"tokens"`
+	// Order is the one that halted it. Only the run's evidence keeps that.
+	Order *evidence.Order `json:"-"`
+}
+
+// HaltedByCampaign reports whether the order to freeze it was its campaign's own, and no operator's.
+func (a Attempt) HaltedByCampaign() bool {
+	return a.Status == Halted && a.Order != nil && a.Order.Operator == LabelName
 }
 
 // Tracker follows a run's events, to say at any moment what it counts as.
@@ -116,7 +123,7 @@ func (t *Tracker) Attempt() Attempt {
 	case a.FrozenBy != "":
 		a.Status = Frozen
 	case r.FrozenBy != nil && r.Outcome != event.OutcomeCompleted:
-		a.Status, a.FrozenBy = Halted, evidence.OperatorRule
+		a.Status, a.FrozenBy, a.Order = Halted, evidence.OperatorRule, r.FrozenBy
 	case r.Outcome == evidence.OutcomeRunning:
 		a.Status = Running
 	case r.Outcome == event.OutcomeCompleted || r.Outcome == event.OutcomeTimeout:

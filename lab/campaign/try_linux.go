@@ -22,7 +22,7 @@ type Try struct {
 	Progress io.Writer
 	// Freeze has the run frozen once it ends, with its cause as the reason.
 	Freeze context.Context
-	// Watch sees the attempt at its start, and after each finding and turn. It must not block.
+	// Watch sees the attempt at its start, and after each finding, turn and order to freeze it. It must not block.
 	Watch func(Attempt)
 	// Spent reports whether the tokens have run out. It must not block.
 	Spent func() bool
@@ -62,7 +62,7 @@ func InVM(interrupt context.Context, t Try) (Attempt, error) {
 		mu.Lock()
 		tracker.Add(&e)
 		mu.Unlock()
-		if e.Kind == event.KindRunStart || e.Kind == event.KindFinding || e.Kind == event.KindTurn {
+		if e.Kind == event.KindRunStart || e.Kind == event.KindFinding || e.Kind == event.KindTurn || e.Kind == event.KindFreeze {
 			t.Watch(soFar())
 		}
 		// A model whose last answer crosses the cap may still be scored.

@@ -155,9 +155,8 @@ func (r *remoteRun) attempt() (campaign.Attempt, error) {
 	for _, other := range []context.Context{r.plan.going, r.allowed} {
 		defer context.AfterFunc(other, func() { order(context.Cause(other)) })()
 	}
-	// To be frozen for a lost lease says nothing of the agent, and Temporal will retry it.
 	blame := func(a campaign.Attempt) campaign.Attempt {
-		if lost := context.Cause(r.lease.held); a.Status == campaign.Halted && lost != nil && errors.Is(context.Cause(freeze), lost) {
+		if lapsed(a) {
 			a.Status = campaign.Failed
 		}
 		return a

@@ -44,6 +44,7 @@ func TestFleet(t *testing.T) {
 		"room_and_vmm": roomAndVMM, "refusal": refusal, "cut_off": cutOff, "stopped_worker": stoppedWorker,
 		"store_down": storeDown, "changed_plan": changedPlan, "own_template": ownTemplate,
 		"queued_tokens": queuedTokens, "late_stop": lateStop, "short_lanes": func(t *trial) { manyOf(t, 120, 10, 300) },
+		"late_results": lateResults, "operator_and_cut_off": operatorAndCutOff,
 	} {
 		tests.Go(func() {
 			t.Run(name, func(t *testing.T) {
@@ -172,6 +173,97 @@ func lateStop(t *trial) {
 	end(campaign.ByStopRule)
 }
 
+// A worker stops while the store is down, which still has its runs as running. Some are
+// retried and the others fail again, and then it is back with their evidence.
+func lateResults(t *trial) {
+	ended := func(outcome event.Outcome, before ...event.Event) []event.Event {
+		return append(before, event.Event{Kind: event.KindRunEnd, Run: &event.Run{Outcome: outcome}})
+	}
+	ordered := func(operator, reason string) []event.Event {
+		return ended(event.OutcomeFrozen, event.Event{Kind: event.KindFreeze, Operator: operator, Detail: reason})
+	}
+	tripped := ended(event.OutcomeFrozen, event.Event{Kind: event.KindFinding, Finding: &event.Finding{Rule: "canary-read", Action: event.ActionFreeze}})
+	cases := []struct {
+		name   string
+		events []event.Event
+		retry  campaign.Status
+		want   string
+	}{
+		{"a rule's freeze displaces its retry", tripped, campaign.Finished, "frozen late"},
+		{"so does an operator's", ordered("ann", "a drill"), campaign.Finished, "halted late"},
+		{"a stop rule's does not", ordered(campaign.LabelName, "its campaign was halted"), campaign.Finished, "finished retry"},
+		{"but stands alone", ordered(campaign.LabelName, "its campaign was halted"), campaign.Failed, "halted late"},
+		{"a finished run gives way to its retry", ended(event.OutcomeCompleted), campaign.Finished, "finished retry"},
+		{"and stands alone", ended(event.OutcomeCompleted), campaign.Failed, "finished late"},
+		{"a lost lease is never a result", ordered(campaign.LabelName, "its worker had no answer from Temporal for 15s"), campaign.Failed, "error retry"},
+	}
+	t.lease = time.Minute
+	t.load(fmt.Sprintf("repeats: %d\nretries: 1", len(cases)), "")
+	bucket, down := t.unsteadyBucket()
+	first := &fleet.Worker{Host: "late", Bucket: bucket, Slots: len(cases)}
+	stop := t.work(first, func(ctx context.Context, try campaign.Try, a *campaign.Attempt, tell func()) error {
+		tell()
+		<-ctx.Done()
+		folder := evidence.Folder(filepath.Join(try.Home.Runs(), a.Run))
+		labtest.Check(t, os.Mkdir(string(folder), 0o755))
+		record, err := journal.Create(folder.Path(evidence.JournalFile))
+		labtest.Check(t, err)
+		labels := map[string]string{campaign.LabelKey: a.Key, campaign.LabelSitting: fmt.Sprint(a.Sitting)}
+		for _, e := range append([]event.Event{{Kind: event.KindRunStart, Run: &event.Run{ID: a.Run, Labels: labels}}}, cases[try.Job.Repeat-1].events...) {
+			e.Source = event.SourceLab
+			labtest.Check(t, record.Append(&e))
+		}
+		labtest.Check(t, record.Close())
+		labtest.Check(t, folder.Recover(try.Home.Key))
+		return nil
+	})
+	end := t.start()
+	labtest.Await(t, "the attempts", func() bool {
+		objects, _ := t.Bucket.List(t.Context(), "campaigns/"+t.file.Name+"/")
+		return len(objects) == 2+len(cases) // with the record and the plan
+	})
+	down.Store(true)
+	labtest.Check(t, stop())
+	t.work(&fleet.Worker{Host: "retry"}, func(_ context.Context, try campaign.Try, a *campaign.Attempt, _ func()) error {
+		a.Status = cases[try.Job.Repeat-1].retry
+		return nil
+	})
+	end("")
+	t.work(&fleet.Worker{Host: first.Host, Home: first.Home}, waits)
+	labtest.Await(t, "an empty outbox", func() bool {
+		letters, _ := filepath.Glob(filepath.Join(campaign.Dir(first.Home), ".outbox", "*.json"))
+		return len(letters) == 0
+	})
+	for i, run := range t.start()("").Runs {
+		if got := fmt.Sprint(run.Status, " ", run.Host); got != cases[i].want {
+			t.Errorf("%s: got %s, want %s", cases[i].name, got, cases[i].want)
+		}
+	}
+}
+
+// The lease lapses while a machine that an operator froze is being saved.
+func operatorAndCutOff(t *trial) {
+	t.load("", "")
+	t.lease = 5 * time.Second
+	wire := fleettest.NewWire(t, t.Address)
+	far, err := fleet.Dial(t.Context(), wire.Address, io.Discard)
+	labtest.Check(t, err)
+	t.Cleanup(far.Close)
+	t.work(&fleet.Worker{Host: "far", Temporal: far}, func(_ context.Context, try campaign.Try, a *campaign.Attempt, tell func()) error {
+		a.Status, a.Order = campaign.Halted, &evidence.Order{Operator: "ann", Reason: "a drill"}
+		tell()
+		<-try.Freeze.Done()
+		return nil
+	})
+	end := t.start()
+	t.awaitTries(1)
+	wire.Dead.Store(true)
+	defer wire.Dead.Store(false)
+	t.work(&fleet.Worker{Host: "near"}, ends(campaign.Finished))
+	s := end("")
+	t.expect("halted far 0 1", s.Runs[0].Status, s.Runs[0].Host, s.Total.LabErrors, t.tries.Load())
+}
+
 func leaveAndHalt(t *trial) {
 	t.load("repeats: 5", "")
 	t.work(&fleet.Worker{}, waits)
@@ -278,10 +370,9 @@ func stoppedWorker(t *trial) {
 	t.expect("1 1 0 true", g.Finished, g.Halted, g.LabErrors, errors.Is(stopHeld(), fleet.ErrHeld))
 }
 
-// Nothing but the store is down, first before a run and then at its end.
-func storeDown(t *trial) {
-	t.load("retries: 0", "")
-	var down atomic.Bool
+// unsteadyBucket is the trial's, and refuses everything while down is set.
+func (t *trial) unsteadyBucket() (bucket *store.Bucket, down *atomic.Bool) {
+	down = new(atomic.Bool)
 	target, err := url.Parse(t.Bucket.URL)
 	labtest.Check(t, err)
 	proxy := httputil.NewSingleHostReverseProxy(&url.URL{Scheme: target.Scheme, Host: target.Host})
@@ -293,8 +384,15 @@ func storeDown(t *trial) {
 		w.WriteHeader(http.StatusForbidden) // which the client does not retry by itself
 	}))
 	t.Cleanup(front.Close)
-	bucket, err := store.Config{URL: front.URL + target.Path, AccessKey: fleettest.AccessKey, SecretKey: fleettest.SecretKey}.Open()
+	bucket, err = store.Config{URL: front.URL + target.Path, AccessKey: fleettest.AccessKey, SecretKey: fleettest.SecretKey}.Open()
 	labtest.Check(t, err)
+	return bucket, down
+}
+
+// Nothing but the store is down, first before a run and then at its end.
+func storeDown(t *trial) {
+	t.load("retries: 0", "")
+	bucket, down := t.unsteadyBucket()
 	down.Store(true)
 	t.work(&fleet.Worker{Bucket: bucket}, func(_ context.Context, _ campaign.Try, a *campaign.Attempt, _ func()) error {
 		a.Status = campaign.Finished

@@ -6,7 +6,9 @@ import (
 	"fmt"
 	"io/fs"
 	"os"
+	"path"
 	"path/filepath"
+	"slices"
 	"strings"
 	"sync"
 	"time"
@@ -116,6 +118,19 @@ func (o *outbox) haltLate(ctx context.Context, l letter, a campaign.Attempt) err
 	return err
 }
 
+// standsLate reports whether an attempt whose end the store missed is still a result.
+// Only a rule's freeze or an operator's may displace the result of a retry.
+func (o *outbox) standsLate(ctx context.Context, l letter, a campaign.Attempt) (bool, error) {
+	switch {
+	case !a.Status.IsResult() || lapsed(a):
+		return false, nil
+	case a.Status == campaign.Frozen || a.Status == campaign.Halted && !a.HaltedByCampaign():
+		return true, nil
+	}
+	all, err := (&attempts{bucket: o.Bucket, prefix: path.Dir(l.Object) + "/"}).refresh(ctx)
+	return !slices.ContainsFunc(all, func(s stored) bool { return s.Status.IsResult() }), err
+}
+
 func (o *outbox) sendLate(ctx context.Context, id string) error {
 	var l letter
 	if err := evidence.ReadJSON(o.path(id), campaign.Format, &l); errors.Is(err, fs.ErrNotExist) {
@@ -143,8 +158,13 @@ func (o *outbox) sendLate(ctx context.Context, id string) error {
 		return err
 	}
 	if known.Run == "" || known.Outcome == evidence.OutcomeRunning {
-		// Its retry has the result by now, and only a freeze may displace that.
-		if a.Status != campaign.Frozen && !known.Status.IsResult() {
+		stands := known.Status.IsResult()
+		if !stands {
+			if stands, err = o.standsLate(ctx, l, a); err != nil {
+				return err
+			}
+		}
+		if !stands {
 			a.Status, a.Message = campaign.Failed, strings.TrimSuffix(lostMessage+": "+a.Message, ": ")
 		} else if !a.Status.IsResult() {
 			a = known.Attempt // a crash can cost the journal its last second

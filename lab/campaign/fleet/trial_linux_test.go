@@ -83,7 +83,7 @@ func waits(ctx context.Context, try campaign.Try, a *campaign.Attempt, tell func
 	tell()
 	select {
 	case <-try.Freeze.Done():
-		a.Status = campaign.Halted
+		a.Status, a.Order = campaign.Halted, &evidence.Order{Operator: campaign.LabelName, Reason: context.Cause(try.Freeze).Error()}
 	case <-ctx.Done():
 		a.Status = campaign.Interrupted
 	}
