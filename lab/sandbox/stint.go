@@ -145,12 +145,13 @@ func (s *Sandbox) drive(running context.Context, t *stint, r *run.Remote) (order
 	var waiting []*Process
 	var narrowed, late bool
 	var allow []string
+	var narrower string
 	s.change(func() {
 		if late = running.Err() != nil; late {
 			return
 		}
 		narrowed, allow, s.record.Woken, s.source = s.record.Narrowed, s.record.Allow, now, nil
-		s.record.State, s.record.Kept = Running, ""
+		s.record.State, s.record.Kept, narrower = Running, "", cmp.Or(s.record.NarrowedBy, s.owner)
 		if s.lastUsed = time.Now(); s.keepingExpiry == 0 {
 			s.record.Expires = s.lastUsed.UTC().Add(s.record.TTL.Duration())
 		}
@@ -165,7 +166,7 @@ func (s *Sandbox) drive(running context.Context, t *stint, r *run.Remote) (order
 	}
 	// It may have been narrowed while it was paused.
 	if narrowed {
-		if err := r.Narrow(s.owner, allow); err != nil {
+		if err := r.Narrow(narrower, allow); err != nil {
 			return err
 		}
 	}

@@ -42,6 +42,8 @@ type record struct {
 	Narrowed bool `json:"narrowed,omitempty"`
 	Copy     bool `json:"copy,omitempty"`
 	Gap      bool `json:"gap,omitempty"`
+	// NarrowedBy is who last set Allow, in whose name each resume puts it in force.
+	NarrowedBy string `json:"narrowed_by,omitempty"`
 	// Freezer is the finding that froze it.
 	Freezer *event.Finding `json:"freezer,omitempty"`
 	// Started counts its processes. Jobs are those that ran when it was paused, and

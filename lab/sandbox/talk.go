@@ -50,7 +50,7 @@ func (s *Sandbox) SetNetwork(ctx context.Context, allow []string) (err error) {
 	defer s.narrowing.Unlock()
 	s.change(func() {
 		if err = s.err(); err == nil || s.record.State == Paused {
-			s.record.Allow, s.record.Narrowed = slices.Clone(allow), true
+			s.record.Allow, s.record.Narrowed, s.record.NarrowedBy = slices.Clone(allow), true, s.caller(ctx)
 		}
 	})
 	if err == nil {
