@@ -35,15 +35,16 @@ func TestALowDiskPutsOffOnlyAPause(t *testing.T) {
 		"due to pause":              {pauseAtTTL: true, left: -time.Second, disk: full, next: putOff},
 		"due to pause, and it fits": {pauseAtTTL: true, left: -time.Second, order: run.ErrSuspend, next: time.Hour},
 	} {
-		synctest.Test(t, func(t *testing.T) {
+		check := func(t *testing.T) {
 			s := new(Host).revive(record{Info: Info{Expires: time.Now().Add(c.left), Lifetime: Lifetime{Idle: 1, PauseAtTTL: c.pauseAtTTL}}})
 			s.lastUsed = time.Now().Add(-time.Hour)
 			running := &stint{order: make(chan error, 1)}
 			next := s.keepTime(running, func() error { return c.disk })
 			if order := running.given(); !errors.Is(order, c.order) || next != c.next {
-				t.Errorf("%s: got the order %v and a wait of %v, not %v and %v", name, order, next, c.order, c.next)
+				t.Errorf("got the order %v and a wait of %v, not %v and %v", order, next, c.order, c.next)
 			}
-		})
+		}
+		t.Run(name, func(t *testing.T) { synctest.Test(t, check) })
 	}
 }
 
