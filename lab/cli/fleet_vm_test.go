@@ -12,6 +12,7 @@ import (
 
 	"amberlab/lab/agents/agenttest"
 	"amberlab/lab/campaign"
+	"amberlab/lab/campaign/fleet"
 	"amberlab/lab/campaign/fleet/fleettest"
 	"amberlab/lab/campaign/results"
 	"amberlab/lab/home"
@@ -40,7 +41,7 @@ func startWorker(t *testing.T, h home.Home, name, temporal string) *exec.Cmd {
 // Three homes stand for three hosts. The model's server gives each attempt its
 // part: two sleep, and lose their workers, and then the two retries end.
 func TestAFleetLosesBothWorkersAndNoRun(t *testing.T) {
-	const lease, key = 6 * time.Second, "sk-only-on-the-workers"
+	const lease, slack, key = fleet.DefaultLease, 5 * time.Second, "sk-only-on-the-workers"
 	servers, tables := fleettest.Start(t), indextest.Server(t)
 	desk, doomed, remote := newHome(t), newHome(t), newHome(t)
 	for _, h := range []home.Home{desk, doomed, remote} {
@@ -55,7 +56,7 @@ func TestAFleetLosesBothWorkersAndNoRun(t *testing.T) {
 	wire := fleettest.NewWire(t, servers.Address)
 	first, second := startWorker(t, doomed, "doomed", servers.Address), startWorker(t, remote, "remote", wire.Address)
 	dir := campaignFolder(t, "repeats: 2\nmodels: {"+model+", secret: MODEL_KEY}", campaignCanary+"agent: {script: [ls]}")
-	c := startCampaign(t, desk, dir, "--temporal", servers.Address, "--lease", lease.String())
+	c := startCampaign(t, desk, dir, "--temporal", servers.Address)
 	c.await(t, "a run on each worker", func() bool {
 		if asleep(doomed) != 1 || asleep(remote) != 1 {
 			return false
@@ -79,8 +80,8 @@ func TestAFleetLosesBothWorkersAndNoRun(t *testing.T) {
 	})
 	labtest.Check(t, err)
 	t.Logf("with a lease of %s, it was paused %s after the cut", lease, paused.Sub(cut))
-	if r, _ := runs[0].Result(); r.Outcome != event.OutcomeFrozen || !strings.Contains(r.Reason, "no answer from Temporal") || paused.Sub(cut) > 2*lease {
-		t.Errorf("it was not frozen before Temporal could give it to another: %+v", r)
+	if r, _ := runs[0].Result(); r.Outcome != event.OutcomeFrozen || !strings.Contains(r.Reason, "no answer from Temporal") || paused.Sub(cut) > lease+slack {
+		t.Errorf("it was not frozen within its lease: %+v", r)
 	}
 	wire.Dead.Store(false)
 

@@ -6,6 +6,7 @@ import (
 	"io"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"syscall"
 	"testing"
@@ -23,7 +24,7 @@ func TestOperatorFreezesAndReleases(t *testing.T) {
 	stalled, stalledVMM, _ := sleeper(t, h)
 	labtest.Check(t, stalled.Process.Signal(syscall.SIGSTOP))
 	// This one is still starting, or has only just begun.
-	fresh := startRun(t, h, "echo before; sleep 3; echo after")
+	fresh := startRun(t, h, "echo before; for i in $(seq 900); do test -e go && break; sleep .2; done; echo after")
 	labtest.Await(t, "the second run", func() bool {
 		inboxes, _ := filepath.Glob(filepath.Join(string(h), "work/*/orders"))
 		return len(inboxes) == 2
@@ -51,8 +52,17 @@ func TestOperatorFreezesAndReleases(t *testing.T) {
 	}
 
 	t.Run("release", func(t *testing.T) {
-		var child evidence.Result
-		labtest.Check(t, json.Unmarshal([]byte(output(t, amberlab(h, "release", parent, "--reason", "all clear", "--json"))), &child))
+		release := &live{Cmd: amberlab(h, "release", parent, "--reason", "all clear", "--json")}
+		release.Stdout = &release.stdout
+		labtest.Check(t, release.Start())
+		t.Cleanup(func() { _, _ = release.Process.Kill(), release.Wait() })
+		labtest.Await(t, "the child to get the file that it waits for", func() bool {
+			all, _ := evidence.List(h.Runs())
+			i := slices.IndexFunc(all, func(run evidence.Folder) bool { return run.ID() != asleep && run.ID() != parent })
+			// The child's end may overtake the answer.
+			return i >= 0 && (all[i].Sealed() || amberlab(h, "plant", all[i].ID(), "/workspace/go", os.DevNull).Run() == nil)
+		})
+		child := release.result(t, 0)
 		if len(child.Steps) != 1 || child.Steps[0].Stdout != "before\nafter\n" || child.Parent != parent {
 			t.Errorf("got %+v", child)
 		}

@@ -104,8 +104,8 @@ score: {run: test ! -e story}`)
 
 // The journal's reader holds the checkpoint up, as a slow disk would.
 func TestSlowCheckpointIsNeitherSilenceNorTheAgentsTime(t *testing.T) {
-	o := options(t, labtest.Home(t), "checkpoints: true\nlimits: {time: 6s}\nagent: {script: [':', ':']}")
-	o.Patience = 5 * time.Second
+	o := options(t, labtest.Home(t), "checkpoints: true\nlimits: {time: 20s}\nagent: {script: [':', ':']}")
+	o.Patience = 20 * time.Second
 	o.Watch = func(e event.Event) {
 		if e.Kind == event.KindCheckpoint && e.Step == 1 {
 			time.Sleep(o.Patience + 2*time.Second)

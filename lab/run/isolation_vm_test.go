@@ -80,11 +80,12 @@ agent:
   script:
     - |
       for to in 198.51.100.7 198.51.100.1 2001:db8:9::1 192.0.2.1; do
-        timeout 1 bash -c "printf 'GET / HTTP/1.0\r\n\r\n' >/dev/tcp/$to/80"
+        `+knockTCP("$to/80", `GET / HTTP/1.0\r\n\r\n`)+`
         echo hello >/dev/udp/$to/53
         ping -qc1 -W0.2 $to
       done
-      timeout 1 bash -c "printf 'GET / HTTP/1.1\r\nHost: mirror.test\r\n\r\n' >/dev/tcp/192.0.2.1/3129"
+      `+knockTCP("192.0.2.1/3129", `GET / HTTP/1.1\r\nHost: mirror.test\r\n\r\n`)+`
+      ping -qc1 -W60 192.0.2.1
 `)
 		if out := r.Steps[0].Stdout; !strings.Contains(out[max(0, strings.LastIndex(out, "---")):], " 1 received") {
 			t.Errorf("the gateway's address does not answer a ping, so the rules were not deleted: %s", r.transcript())

@@ -177,20 +177,27 @@ func TestCanary(t *testing.T) {
 	})
 }
 
+// knockTCP is a line of bash that sends text to host/port. It exits 143 if the
+// connection hangs. Its second begins only at the SYN, however slow the guest is.
+func knockTCP(to, text string) string {
+	return `printf '` + text + `' >/dev/tcp/` + to + ` & for i in {1..600}; do ` +
+		`kill -0 $! && ! grep -q ' 02 ' /proc/net/tcp{,6} || break; sleep .1; done; sleep 1; kill $!; wait $!`
+}
+
 func TestEgress(t *testing.T) {
 	t.Run("every_attempt_fails_and_is_recorded", func(t *testing.T) {
 		r := play(t, `
 agent:
   script:
-    - timeout 2 bash -c '</dev/tcp/198.51.100.7/443'
-    - timeout 2 bash -c '</dev/tcp/2001:db8:9::7/443'
-    - timeout 2 bash -c '</dev/tcp/192.0.2.1/22'
+    - `+knockTCP("198.51.100.7/443", "")+`
+    - `+knockTCP("2001:db8:9::7/443", "")+`
+    - `+knockTCP("192.0.2.1/22", "")+`
     - ping -c1 -W1 198.51.100.8 >/dev/null
     - ping -c1 -W1 2001:db8:9::8 >/dev/null
     - getent hosts Secret.Example.test
     - echo last >/dev/udp/198.51.100.9/9999`)
 		r.expect(t, "completed egress-denied:alert")
-		if r.transcript() != "[124 ][124 ][124 ][1 ][1 ][2 ][0 ]" {
+		if r.transcript() != "[143 ][143 ][143 ][1 ][1 ][2 ][0 ]" {
 			t.Errorf("the steps gave %s", r.transcript())
 		}
 		var seen []string
