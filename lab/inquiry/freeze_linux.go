@@ -52,11 +52,12 @@ func (l Lab) FreezeOne(ctx context.Context, id string, order run.Order, progress
 	}
 	l.Reclaim(ctx)
 	result, err := l.Folder(id).Result()
-	if err != nil {
+	switch {
+	case err != nil:
 		return nil, err
-	} else if result.Outcome == event.OutcomeCompleted && result.Reason == run.PausedReason {
+	case result.Outcome == event.OutcomeCompleted && result.Reason == run.PausedReason:
 		return nil, Untimely{fmt.Errorf("run %s ended in a pause, and this order does not reach its sandbox, which may go on (freeze that with POST /sandboxes/%s/freeze, or use `amberlab freeze --all`)", id, event.Printable(result.Labels["sandbox"]))}
-	} else if result.Outcome != event.OutcomeFrozen {
+	case result.Outcome != event.OutcomeFrozen:
 		return nil, Untimely{fmt.Errorf("run %s is not live, so there is nothing to freeze (its outcome is %s)", id, result.Outcome)}
 	}
 	fmt.Fprintf(progress, "Run %s was frozen already.\n", id)
