@@ -63,7 +63,7 @@ type served struct {
 	web   *http.Client
 }
 
-func newServed(t *testing.T) *served {
+func newServed(t *testing.T, flags ...string) *served {
 	s := &served{home: newHome(t), ca: "lab.crt", keys: map[string]string{}, hooks: evidence.NewBuffer(1 << 20), log: evidence.NewBuffer(1 << 20)}
 	labtest.Loopback(t)
 	verifier, err := webhooks.NewWebhook(hookSecret)
@@ -111,12 +111,13 @@ func newServed(t *testing.T) *served {
 			t.Logf("the server's log:\n%s\nthe webhooks:\n%s", s.log, s.hooks)
 		}
 	})
-	s.start(t, "127.0.0.1:0")
+	s.start(t, "127.0.0.1:0", flags...)
 	return s
 }
 
-func (s *served) start(t *testing.T, address string) {
-	process, before := &live{Cmd: amberlab(s.home, "serve", "--listen", address, "--tls-cert", s.dir+"/lab.crt", "--tls-key", s.dir+"/lab.key")}, len(s.log.String())
+func (s *served) start(t *testing.T, address string, flags ...string) {
+	args := append([]string{"serve", "--listen", address, "--tls-cert", s.dir + "/lab.crt", "--tls-key", s.dir + "/lab.key"}, flags...)
+	process, before := &live{Cmd: amberlab(s.home, args...)}, len(s.log.String())
 	process.Stderr, s.process = s.log, process
 	labtest.Check(t, process.Start())
 	t.Cleanup(func() { _, _ = process.Process.Signal(syscall.SIGTERM), process.Wait() })
@@ -331,7 +332,11 @@ func TestASecondInterruptLeavesAServerThatHangs(t *testing.T) {
 }
 
 func (s *served) scrape(t *testing.T, key string) (status int, text string) {
-	request, err := http.NewRequestWithContext(t.Context(), http.MethodGet, s.url+"/metrics", nil)
+	return s.call(t, key, http.MethodGet, "/metrics", "")
+}
+
+func (s *served) call(t *testing.T, key, method, path, content string) (status int, text string) {
+	request, err := http.NewRequestWithContext(t.Context(), method, s.url+path, strings.NewReader(content))
 	labtest.Check(t, err)
 	request.Header.Set("Authorization", "Bearer "+key)
 	response, err := s.web.Do(request)

@@ -1,6 +1,7 @@
 package cli_test
 
 import (
+	"encoding/json"
 	"errors"
 	"io"
 	"net/http"
@@ -65,5 +66,51 @@ func TestServeFreezesAnothersRunAndSealsItsOwnOnSIGTERM(t *testing.T) {
 	}
 	if strings.Contains(read(log), key) {
 		t.Error("the log holds the key")
+	}
+}
+
+func TestAKilledServerLeavesNoSpareSandboxOrRange(t *testing.T) {
+	s := newServed(t, "--warm", "base=1")
+	var box struct{ ID, Outcome string }
+	ask := func(method, path, body string) []byte {
+		t.Helper()
+		status, text := s.call(t, s.keys["researcher"], method, "/api/v1/sandboxes"+path, body)
+		if status/100 != 2 {
+			t.Fatalf("%s %s: %d: %s", method, path, status, text)
+		}
+		return []byte(text)
+	}
+	labtest.Check(t, json.Unmarshal(ask(http.MethodPost, "", `{"scenario": "{name: pair, machines: {target: {}}}"}`), &box))
+	ask(http.MethodPost, "/"+box.ID+"/exec", `{"args": ["touch", "/tmp/answered"]}`)
+	var vmms map[string][]string
+	labtest.Await(t, "a spare beside the two machines", func() bool {
+		vmms = map[string][]string{}
+		lists, _ := filepath.Glob(filepath.Join(string(s.home), "work/*/vm*/cgroups"))
+		for _, list := range lists {
+			cgroups := strings.Split(read(list), "\n")
+			if pid := read(filepath.Join(cgroups[0], "cgroup.procs")); pid != "" {
+				vmms[pid] = cgroups
+			}
+		}
+		return len(vmms) == 3
+	})
+
+	labtest.Check(t, s.process.Process.Kill())
+	_ = s.process.Wait()
+	for pid := range vmms {
+		labtest.Await(t, "each VMM to die", func() bool { return state(pid) == "gone" })
+	}
+
+	s.start(t, "127.0.0.1:0")
+	labtest.Check(t, json.Unmarshal(ask(http.MethodGet, "/"+box.ID, ""), &box))
+	runs, err := evidence.List(s.home.Runs())
+	if labtest.Check(t, err); len(runs) != 1 || box.Outcome != string(event.OutcomeIncomplete) {
+		t.Fatalf("the sandbox is %q, and the runs are %v", box.Outcome, runs)
+	}
+	if labtest.Check(t, runs[0].Verify()); !strings.Contains(read(runs[0].Path(evidence.JournalFile)), `"path":"/tmp/answered"`) {
+		t.Error("the journal lacks an act of a command that had been answered")
+	}
+	for pid, cgroups := range vmms {
+		nothingIsLeft(t, s.home, pid, cgroups)
 	}
 }

@@ -84,11 +84,11 @@ func (d Disk) Fill(forRoot bool) error {
 	return nil
 }
 
-// KeepFull is Fill, again and again with no rest, until stop is called or two
+// KeepFull is Fill, again and again with no rest, until stop is called or ten
 // minutes have passed. Stop returns the first error.
 func (d Disk) KeepFull(forRoot bool) (stop func() error) {
 	err := d.Fill(forRoot)
-	ctx, cancel := context.WithTimeout(context.Background(), 2*time.Minute)
+	ctx, cancel := context.WithTimeout(context.Background(), 10*time.Minute)
 	var filler sync.WaitGroup
 	filler.Go(func() {
 		for err == nil && ctx.Err() == nil {
