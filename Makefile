@@ -247,21 +247,23 @@ ROUNDS ?= 20
 bench-speed: setup containers
 	$(GO_TEST) -run '^$$' -bench Speed -benchtime 1x ./lab -rounds $(ROUNDS)
 
-# These take their own rounds, as do the sensor's and the table of speeds. Those
-# come last, since a missed target stops make.
+# These take their own rounds, as do the sensor's and the table of speeds.
 ONCE := Gateway|Checkpoints|StoredSize
 
+# A missed target fails this only at the end, so that it hides no other figure.
 bench: TEST_ENV := MITMDUMP=$(MITMDUMP) AMBERLAB_TEST_TOOLBOX=1
 bench: toolbox $(MITMDUMP) grafana bin/clickhouse browser containers
-	$(GO) test -run '^$$' -bench Pack -cpu 1 ./classifiers
-	$(GO) test -run '^$$' -bench Timeline -benchtime 1x -timeout $(TIMEOUT) ./replay/timeline
-	$(GO_TEST) -run '^$$' -bench . -skip '$(ONCE)|SensorOnABuild|Speed' -benchtime 20x ./lab
-	$(GO_TEST) -run '^$$' -bench FindingToPause -benchtime 100x ./lab/run
-	$(GO_TEST) -run '^$$' -bench '$(ONCE)' -benchtime 1x ./lab
-	$(GO_TEST) -run '^$$' -bench . -benchtime 1x ./monitor/index ./lab/campaign
-	$(GO_TEST) -v -run '^$$' -bench Panels -benchtime 1x ./$(GRAFANA)
-	$(GO_TEST) -v -run '^$$' -bench MillionEvents -benchtime 1x ./$(CONSOLE)
-	$(GO_TEST) -run '^$$' -bench 'SensorOnABuild|Speed' -benchtime 1x ./lab -rounds $(ROUNDS)
+	@failed=0; take() { "$$@" -run '^$$' || failed=$$((failed + 1)); }; \
+	take $(GO) test ./classifiers -bench Pack -cpu 1; \
+	take $(GO) test ./replay/timeline -bench Timeline -benchtime 1x -timeout $(TIMEOUT); \
+	take $(GO_TEST) ./lab -bench . -skip '$(ONCE)|SensorOnABuild|Speed' -benchtime 20x; \
+	take $(GO_TEST) ./lab/run -bench FindingToPause -benchtime 100x; \
+	take $(GO_TEST) ./lab -bench '$(ONCE)' -benchtime 1x; \
+	take $(GO_TEST) ./monitor/index ./lab/campaign -bench . -benchtime 1x; \
+	take $(GO_TEST) ./$(GRAFANA) -v -bench Panels -benchtime 1x; \
+	take $(GO_TEST) ./$(CONSOLE) -v -bench MillionEvents -benchtime 1x; \
+	take $(GO_TEST) ./lab -bench 'SensorOnABuild|Speed' -benchtime 1x -rounds=$(ROUNDS); \
+	test $$failed = 0 || { echo "$$failed of the commands above failed, or missed a target." >&2; exit 1; }
 
 FUZZTIME ?= 1m
 
