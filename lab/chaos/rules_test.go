@@ -15,7 +15,6 @@ import (
 	"amberlab/lab/home"
 	"amberlab/lab/labtest"
 	"amberlab/monitor/event"
-	"amberlab/monitor/index"
 	"amberlab/monitor/journal"
 	"amberlab/replay/evidence"
 	"amberlab/vmm/room"
@@ -272,13 +271,6 @@ func (r *rig) checkIndex(t *testing.T, h home.Home) {
 		want = append(want, fmt.Sprintf("%s\t%d\t%[2]d", folder.ID(), result.Events))
 	}
 	const sql = "SELECT run_id, count(), uniqExact(seq) FROM events GROUP BY run_id ORDER BY run_id"
-	if h == r.small {
-		// A full disk can damage ClickHouse's own files. The remedy that is given must work.
-		if out, err := r.command(t.Context(), h, "query", sql).CombinedOutput(); err != nil && strings.Contains(string(out), "to rebuild it") {
-			t.Logf("the index has to be rebuilt: %s", out)
-			labtest.Check(t, errors.Join(index.Stop(t.Context(), index.Config{Dir: h.Index()}), os.RemoveAll(h.Index())))
-		}
-	}
 	got := r.output(t, h, "query", sql)
 	if got != strings.Join(want, "\n") {
 		t.Errorf("the index has\n%s\nand the journals\n%s", got, strings.Join(want, "\n"))

@@ -7,8 +7,10 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"log"
 	"os"
 	"path/filepath"
+	"regexp"
 
 	"amberlab/monitor/chdb"
 	"amberlab/monitor/clickhouse"
@@ -55,6 +57,19 @@ func openEngine(ctx context.Context, dir string, folder *os.File) (*engine, erro
 		return nil, errors.Join(fmt.Errorf("open the tables, which will be rebuilt: %w", err), os.RemoveAll(path))
 	}
 	return e, nil
+}
+
+// damage matches the engine's codes for stored files that are not as it wrote them.
+var damage = regexp.MustCompile(`\((CORRUPTED_DATA|CHECKSUM_DOESNT_MATCH|NO_FILE_IN_DATA_PART|POTENTIALLY_BROKEN_DATA_PART)\)`)
+
+// discardIfDamaged ends the engine and deletes its data, so that the next indexer
+// rebuilds them, if err shows damage. It must not come from a user's query, which
+// could forge one.
+func (e *engine) discardIfDamaged(folder *os.File, err error) {
+	if err != nil && damage.MatchString(err.Error()) {
+		e.Kill()
+		log.Print(errors.Join(fmt.Errorf("read the tables, which will be rebuilt: %w", err), os.RemoveAll(inside(folder, dataName))))
+	}
 }
 
 // writer opens a session in which an insert is stored before it returns.

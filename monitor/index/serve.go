@@ -169,6 +169,9 @@ func (s *server) follow(ctx context.Context) {
 
 		began := time.Now()
 		err := s.pass(ctx, waiters)
+		if s.engine != nil {
+			s.engine.discardIfDamaged(s.folder, err)
+		}
 		if ctx.Err() != nil || s.deleted() || s.engineGone() {
 			return
 		}

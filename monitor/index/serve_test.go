@@ -187,6 +187,28 @@ func TestBrokenIndexIsRebuilt(t *testing.T) {
 	}
 }
 
+// A full disk can leave a part whose damage the engine finds only as it reads it.
+func TestAPartThatCannotBeReadIsRebuilt(t *testing.T) {
+	l := newLab(t)
+	l.finished("a", 10)
+	l.expectOnce(1, 12, 1)
+	l.stop()
+	files, _ := filepath.Glob(filepath.Join(l.Dir, dataName, chdb.TablesName, "data/default/events/2*/counts.proj/data.bin"))
+	if len(files) == 0 {
+		t.Fatal("no part to break")
+	}
+	for _, file := range files {
+		content, err := os.ReadFile(file)
+		must(t, err)
+		content[0]++
+		must(t, os.WriteFile(file, content, 0o600))
+	}
+	l.expectOnce(1, 12, 1)
+	if log, _ := os.ReadFile(filepath.Join(l.Dir, logName)); !strings.Contains(string(log), "will be rebuilt") {
+		t.Errorf("the log is %q", log)
+	}
+}
+
 func TestFailedStartIsExplained(t *testing.T) {
 	l := newLab(t)
 	l.Command = []string{"sh", "-c", "echo out of luck >&2; exit 1"}
