@@ -53,8 +53,8 @@ func (l leakless) Run() int {
 
 var check = labtest.Check
 
-// patience only ends a test that has failed.
-const patience = 3 * time.Minute
+// patience only ends a test that has failed. It is long enough for an emulated host.
+const patience = 10 * time.Minute
 
 // description is openapi.yaml, made strict so that a field which it leaves out is a fault.
 var description = sync.OnceValues(func() (*openapi3.T, error) {

@@ -77,7 +77,7 @@ func (d Disk) Fill(forRoot bool) error {
 	for end, part := info.Size(), max(free, 4096); part >= 4096; {
 		if err := unix.Fallocate(int(file.Fd()), 0, end, part); errors.Is(err, unix.ENOSPC) {
 			part /= 2
-		} else if end += part; err != nil || !forRoot {
+		} else if end, part = end+part, 2*part; err != nil || !forRoot {
 			return err
 		}
 	}
