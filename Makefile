@@ -218,7 +218,7 @@ test-firecracker: setup
 	cp -L "$(FIRECRACKER)"/firecracker* "$(FIRECRACKER)"/jailer* $(SUITE)/firecracker/
 	cp bin/amberlab lab/labtest/firecracker.sh $(SUITE)/
 	cp --parents lab/demo.sh $(SUITE)/
-	$(GO) test -c -o $(SUITE)/ ./vmm ./envd ./lab/run ./lab/cli
+	$(GO) test -c -o $(SUITE)/ ./vmm ./envd ./lab/run ./lab/cli ./lab/api ./lab/chaos
 	$(GO) build -o bin/kvmhost ./lab/labtest/cmd/kvmhost
 	$(AS_ROOT) bin/kvmhost $(SUITE) sh firecracker.sh
 

@@ -23,15 +23,20 @@ import (
 	"amberlab/monitor/event"
 	"amberlab/monitor/index"
 	"amberlab/replay/evidence"
+	"amberlab/vmm/firecracker"
 	"amberlab/vmm/jail"
 )
 
-const (
-	// diskSize admits a run with checkpoints. Only what is written takes room on the host.
-	diskSize = 24 << 30
-	// trialLimit ends a command that hangs.
-	trialLimit = 90 * time.Second
-)
+// diskSize admits a run with checkpoints. Only what is written takes room on the host.
+const diskSize = 24 << 30
+
+// trialLimit ends a command that hangs.
+func trialLimit() time.Duration {
+	if labtest.VMM() == firecracker.Name {
+		return 10 * time.Minute // in an emulated host, a snapshot can take several
+	}
+	return 90 * time.Second
+}
 
 // rig is what trials share: two homes, the upstream, and things that are not theirs.
 type rig struct {
@@ -101,7 +106,7 @@ func (r *rig) command(ctx context.Context, h home.Home, args ...string) *exec.Cm
 // output runs a command that must succeed, with no warning.
 func (r *rig) output(t *testing.T, h home.Home, args ...string) string {
 	t.Helper()
-	ctx, cancel := context.WithTimeout(t.Context(), trialLimit)
+	ctx, cancel := context.WithTimeout(t.Context(), trialLimit())
 	defer cancel()
 	var stderr strings.Builder
 	command := r.command(ctx, h, args...)
@@ -175,7 +180,7 @@ func (r *rig) play(t *testing.T, tr trial) *aftermath {
 	labtest.Check(t, errors.Join(err1, err2, err3, os.WriteFile(scenario, []byte(tr.scenario()), 0o644)))
 	defer reports.Close()
 	defer stderr.Close()
-	ctx, cancel := context.WithTimeout(t.Context(), trialLimit)
+	ctx, cancel := context.WithTimeout(t.Context(), trialLimit())
 	defer cancel()
 	command := r.command(ctx, a.home, "run", scenario, "--json", "--vmm", labtest.VMM())
 	command.Env, command.Stderr, command.ExtraFiles = append(command.Env, ordersVariable+"="+string(text)), stderr, []*os.File{theirs}
@@ -184,7 +189,7 @@ func (r *rig) play(t *testing.T, tr trial) *aftermath {
 	a.listen(t, json.NewDecoder(reports))
 	_ = command.Wait() // its end is judged with the record
 	if a.exit, a.stderr = command.ProcessState, read(stderr.Name()); ctx.Err() != nil {
-		t.Errorf("the command hung for %s", trialLimit)
+		t.Errorf("the command hung for %s", trialLimit())
 	}
 	if tr.Fault.kills() {
 		a.arrivedThen = len(r.arrived())

@@ -134,7 +134,7 @@ func (a *aftermath) checkRecord(t *testing.T) {
 		return
 	}
 	for i, e := range a.journal[1:] {
-		if gap := e.Time.Sub(a.journal[i].Time); gap < 0 || gap > trialLimit {
+		if gap := e.Time.Sub(a.journal[i].Time); gap < 0 || gap > trialLimit() {
 			t.Errorf("event %d is %s after the one before", e.Seq, gap)
 		}
 	}

@@ -49,4 +49,12 @@ suite run 'TestDecoyHandsOut|TestRealKeyStaysOutside|TestFailedPreflight|TestTri
 say "A range"
 suite run TestRangeFreezesAndGoesOnAsOne
 
+say "Sandboxes and the warm pool"
+suite api TestASandboxPausesForksAndOutlastsItsServer
+suite run TestWarmPool
+
+say "Injected faults, and a disk that is kept full"
+suite chaos TestChaos
+suite run TestFullHostDisk/still_keeps
+
 say "The real suite passed on $(./amberlab show last | sed -n 's/^vmm  *//p')"
