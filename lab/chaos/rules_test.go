@@ -186,7 +186,7 @@ func (a *aftermath) checkOutcome(t *testing.T) {
 	switch {
 	case r.Outcome == undisturbed || a.Fault.blinds():
 	case a.Fault.floods() && a.Ending == finishes && r.Outcome == event.OutcomeIncomplete && r.Gaps > 0:
-	case a.Fault == fullDisk && !a.Stage.from(atFreeze) && r.Freezer() == nil && (room.IsFull(errors.New(r.Reason)) || strings.Contains(r.Reason, "disk was full")):
+	case a.Fault == fullDisk && !a.Stage.from(atFreeze) && r.Freezer() == nil && (room.SaysFull(errors.New(r.Reason)) || strings.Contains(r.Reason, "disk was full")):
 	default:
 		t.Errorf("the fault does not excuse an outcome of %s", r.Outcome)
 	}

@@ -21,7 +21,7 @@ import (
 const (
 	reservePrefix = "reserve-"
 	ownReserve    = reservePrefix + "own"
-	// breathingRoom is left free by a refill, and handed over by Spare.
+	// breathingRoom is left free by a refill.
 	breathingRoom = 8 << 20
 	// fullBelow is over breathingRoom, so that neither hides a full disk.
 	fullBelow = 4 * breathingRoom
@@ -150,7 +150,7 @@ func (w *Work) WithRoom(ctx context.Context, dir string, store func() error) err
 		}
 		return err
 	})
-	end := room.Lend(func(size int64) bool { return w.reserve != "" && await() == nil && w.give(size) }, dir, w.Dir)
+	end := room.Lend(func(size int64) bool { return w.reserve != "" && await() == nil && w.Spare(size) }, dir, w.Dir)
 	err := room.Insist(dir, breathingRoom, store)
 	if end(); turn != nil {
 		w.takeBack(held)
@@ -168,12 +168,13 @@ func (w *Work) takeBack(size int64) {
 	}
 	defer file.Close()
 	if allocate(file, size) != nil {
-		w.Spare()
+		w.Spare(breathingRoom)
 	}
 }
 
-// give frees the reserve's last bytes, and reports whether it had any.
-func (w *Work) give(size int64) bool {
+// Spare gives up size bytes of the reserve at once, for a write that cannot wait its
+// turn, and reports whether there were any.
+func (w *Work) Spare(size int64) bool {
 	file, err := os.OpenFile(w.reserve, os.O_WRONLY, 0)
 	if err != nil {
 		return false
@@ -192,10 +193,6 @@ func sizeOf(path string) int64 {
 	}
 	return info.Size()
 }
-
-// Spare gives up a few MiB of the reserve at once, for a write that cannot wait
-// its turn, and reports whether there were any.
-func (w *Work) Spare() bool { return w.give(breathingRoom) }
 
 // Full reports whether a process that is not root, such as a VMM, is out of room.
 // Root's own writes may still succeed, in the blocks that ext4 keeps for it.

@@ -102,7 +102,7 @@ func TestJobsTakeTurnsAtTheReserveOfAFullDisk(t *testing.T) {
 	labtest.Check(t, errors.Join(disk.Fill(true), dead.Abandon()))
 	labtest.Check(t, h.Reclaim(t.Context(), func(name string) error { return store(h, name, 2*mib)() }))
 
-	if labtest.Check(t, disk.Fill(true)); !first.Spare() {
+	if labtest.Check(t, disk.Fill(true)); !first.Spare(8 * mib) {
 		t.Fatal("there is nothing to spare")
 	}
 	labtest.Check(t, store(h, "spared", 4*mib)())

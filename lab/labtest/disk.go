@@ -84,7 +84,7 @@ func (d Disk) Fill(forRoot bool) error {
 	return nil
 }
 
-// KeepFull is Fill, again and again with no rest, until stop is called or ten
+// KeepFull is Fill, again every millisecond, until stop is called or ten
 // minutes have passed. Stop returns the first error.
 func (d Disk) KeepFull(forRoot bool) (stop func() error) {
 	err := d.Fill(forRoot)
@@ -92,6 +92,7 @@ func (d Disk) KeepFull(forRoot bool) (stop func() error) {
 	var filler sync.WaitGroup
 	filler.Go(func() {
 		for err == nil && ctx.Err() == nil {
+			time.Sleep(time.Millisecond)
 			err = d.Fill(forRoot)
 		}
 	})

@@ -179,7 +179,9 @@ func (m *machine) keepMetrics(ctx context.Context) {
 	defer cancel()
 	metrics, err := meter.Metrics(ctx)
 	if err == nil {
-		err = os.WriteFile(m.store.Path(evidence.MetricsFile), metrics, 0o644)
+		path := m.store.Path(evidence.MetricsFile)
+		_ = os.Remove(path) // an earlier try's, if it is there
+		err = room.WriteFile(path, metrics, 0o644)
 	}
 	if err != nil {
 		fmt.Fprintln(m.of.Progress, "warning: keep the VMM's metrics:", err)
@@ -243,7 +245,7 @@ func (s *supervisor) outcome(why, keepErr error) (event.Outcome, string) {
 		return event.OutcomeIncomplete, "it was interrupted"
 	case s.starved.Load() && errors.Is(why, errFinished), errors.Is(why, errStarved):
 		return event.OutcomeIncomplete, errStarved.Error()
-	case s.starved.Load() && !room.IsFull(why):
+	case s.starved.Load() && !room.SaysFull(why):
 		return event.OutcomeIncomplete, fmt.Sprintf("%s; %v", explain(why), errStarved)
 	case short:
 		return event.OutcomeIncomplete, explain(why)

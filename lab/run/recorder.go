@@ -35,8 +35,8 @@ type recorder struct {
 	watch   func(event.Event)
 	// halt is called at once, and perhaps again, when the guest may not go on.
 	halt func(why error)
-	// spare frees a little of the disk, if it can.
-	spare func() bool
+	// spare frees that much of the disk, if it can.
+	spare func(size int64) bool
 
 	mu     sync.Mutex
 	result *evidence.Result
@@ -48,6 +48,8 @@ type recorder struct {
 	broken error
 	// unstored counts the events that the journal did not take.
 	unstored int
+	// spared is how much spare has been asked for.
+	spared int64
 }
 
 // record is the sink of every sensor.
@@ -92,9 +94,14 @@ func (r *recorder) note(e event.Event) {
 func (r *recorder) append(e *event.Event) {
 	err := r.journal.Append(e)
 	if room.IsFull(err) {
-		if r.fail(fmt.Errorf("write the journal: %w", err)); r.spare() {
-			err = r.journal.Append(e)
-		}
+		r.fail(fmt.Errorf("write the journal: %w", err))
+	}
+	// A guest's backlog may not take the room of its snapshot, but the run's own account must go in.
+	for room.IsFull(err) && (r.spared < journalShare || e.Source == event.SourceLab) && r.spare(journalPart) {
+		r.spared += journalPart
+		// This holds three quarters of it at once. The file system needs some for its own records.
+		_ = r.journal.KeepAhead(journalPart * 3 / 8)
+		err = r.journal.Append(e)
 	}
 	if err != nil {
 		r.unstored++

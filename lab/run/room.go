@@ -13,6 +13,13 @@ import (
 // smallFiles is for the VMM's state, the last events and the seal.
 const smallFiles = 64 << 20
 
+// A journal on a full disk draws on the reserve by journalPart, and for the
+// sensors' events only up to journalShare.
+const (
+	journalPart  = 256 << 10
+	journalShare = smallFiles * 3 / 4
+)
+
 // starvedBeats is how long a guest goes on once the disk has been seen full, so that
 // a freeze that is on its way still keeps the machine.
 const starvedBeats = 5

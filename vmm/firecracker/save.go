@@ -10,6 +10,7 @@ import (
 
 	"github.com/firecracker-microvm/firecracker-go-sdk/client/models"
 	"github.com/firecracker-microvm/firecracker-go-sdk/client/operations"
+	"golang.org/x/sys/unix"
 
 	"amberlab/vmm"
 	"amberlab/vmm/room"
@@ -31,10 +32,7 @@ func (m *machine) Save(ctx context.Context, _ string) (*vmm.Saved, error) {
 	err := inOrder(
 		m.unlinkSaved,
 		m.allocateMemory,
-		func() error {
-			// The VMM empties its state file first, so room for that cannot be held.
-			return room.Insist(m.jail.Root, roomPart, func() error { return m.explain(ctx, m.snapshot(ctx)) })
-		},
+		func() error { return m.explain(ctx, m.insistOnSnapshot(ctx)) },
 		func() error {
 			var errs [3]error
 			saved.Memory, errs[0] = m.jail.Take(savedMemoryFile, m.spec.Memory, m.spec.Memory)
@@ -59,6 +57,23 @@ func (m *machine) allocateMemory() error {
 		err = nil
 	}
 	return errors.Join(err, file.Chown(m.jail.UID, m.jail.UID), file.Close())
+}
+
+// insistOnSnapshot finds room for the state file, which cannot be held since the VMM
+// empties that first. Its word that the disk is full counts only if the disk agrees.
+func (m *machine) insistOnSnapshot(ctx context.Context) error {
+	return room.Insist(m.jail.Root, roomPart, func() (err error) {
+		// Room may have come free since the first failure.
+		for range 2 {
+			var disk unix.Statfs_t
+			if err = m.snapshot(ctx); !room.SaysFull(err) {
+				break
+			} else if unix.Statfs(m.jail.Root, &disk) == nil && int64(disk.Bavail)*disk.Bsize < vmm.MaxState {
+				return fmt.Errorf("%w: %w", unix.ENOSPC, err)
+			}
+		}
+		return err
+	})
 }
 
 func (m *machine) snapshot(ctx context.Context) error {

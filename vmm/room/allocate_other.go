@@ -7,5 +7,4 @@ import (
 	"os"
 )
 
-// Allocate needs Linux.
-func Allocate(*os.File, int64, int64) error { return errors.ErrUnsupported }
+func allocate(*os.File, int64, int64) error { return errors.ErrUnsupported }

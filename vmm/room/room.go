@@ -8,6 +8,7 @@ package room
 
 import (
 	"errors"
+	"io"
 	"os"
 	"path/filepath"
 	"slices"
@@ -73,10 +74,13 @@ func Insist(path string, size int64, write func() error) error {
 	}
 }
 
-// IsFull reports whether an error came of a full disk. A VMM says so only in words.
-func IsFull(err error) bool {
-	return errors.Is(err, syscall.ENOSPC) || errors.Is(err, syscall.EDQUOT) ||
-		err != nil && strings.Contains(strings.ToLower(err.Error()), syscall.ENOSPC.Error())
+// IsFull reports whether an error came of a full disk.
+func IsFull(err error) bool { return errors.Is(err, syscall.ENOSPC) || errors.Is(err, syscall.EDQUOT) }
+
+// SaysFull is IsFull, or true of an error that only says so in words. Those may be
+// a VMM's, and so are no reason to draw on a loan.
+func SaysFull(err error) bool {
+	return IsFull(err) || err != nil && strings.Contains(strings.ToLower(err.Error()), syscall.ENOSPC.Error())
 }
 
 // MkdirAll is os.MkdirAll that insists.
@@ -107,19 +111,41 @@ func WriteFile(path string, data []byte, mode os.FileMode) error {
 type Writer struct{ File *os.File }
 
 func (w Writer) Write(p []byte) (int, error) {
-	return w.insist(p, func(done int) (int, error) { return w.File.Write(p[done:]) })
+	offset, err := w.File.Seek(0, io.SeekCurrent)
+	if err != nil {
+		return 0, err
+	}
+	n, err := w.WriteAt(p, offset)
+	if err == nil {
+		_, err = w.File.Seek(int64(n), io.SeekCurrent)
+	}
+	return n, err
 }
 
 // WriteAt implements io.WriterAt.
-func (w Writer) WriteAt(p []byte, offset int64) (int, error) {
-	return w.insist(p, func(done int) (int, error) { return w.File.WriteAt(p[done:], offset+int64(done)) })
-}
-
-func (w Writer) insist(p []byte, writeFrom func(done int) (int, error)) (done int, err error) {
+func (w Writer) WriteAt(p []byte, offset int64) (n int, err error) {
+	again := false
 	err = Insist(w.File.Name(), int64(len(p)), func() error {
-		n, err := writeFrom(done)
-		done += n
+		// This takes what was given up in one step, where a write would take it page by page.
+		if again {
+			_ = allocate(w.File, offset, int64(len(p))) // the write says if it failed
+		}
+		again = true
+		n, err = w.File.WriteAt(p, offset)
 		return err
 	})
-	return done, err
+	return n, err
+}
+
+// Allocate gives a file blocks up to size, without writing them, and at most part
+// in one call: tmpfs undoes a call that one of Go's own signals interrupts, and a
+// loan gives up a part at a time.
+func Allocate(file *os.File, size, part int64) error {
+	for at := int64(0); at < size; at += part {
+		length := min(part, size-at)
+		if err := Insist(file.Name(), length, func() error { return allocate(file, at, length) }); err != nil {
+			return err
+		}
+	}
+	return nil
 }

@@ -10,7 +10,7 @@ import (
 )
 
 func TestInsistDrawsOnlyOnALoanOfItsFolder(t *testing.T) {
-	dir, errOther := t.TempDir(), errors.New("another fault")
+	dir, errWords := t.TempDir(), errors.New("write: No space left on device (os error 28)")
 	for name, c := range map[string]struct {
 		path         string
 		fault, want  error
@@ -18,9 +18,8 @@ func TestInsistDrawsOnlyOnALoanOfItsFolder(t *testing.T) {
 	}{
 		"until_the_write_fits":  {filepath.Join(dir, "a", "b"), syscall.ENOSPC, nil, 2, 2},
 		"until_nothing_is_left": {dir, syscall.ENOSPC, syscall.ENOSPC, 9, 3},
-		"for_a_vmms_words":      {dir, errors.New("write: No space left on device (os error 28)"), nil, 1, 1},
+		"not_for_a_vmms_words":  {dir, errWords, errWords, 1, 0},
 		"not_for_a_like_name":   {dir + "-2", syscall.ENOSPC, syscall.ENOSPC, 1, 0},
-		"not_for_another_fault": {dir, errOther, errOther, 1, 0},
 	} {
 		t.Run(name, func(t *testing.T) {
 			gave, calls := 0, 0
