@@ -66,16 +66,19 @@ func (m *machine) forgetSaved() {
 }
 
 func (m *machine) migrate(ctx context.Context, saved *migrated) error {
-	var errs [3]error
-	var base *os.File
+	var errs [2]error
 	saved.Memory, errs[0] = m.nameless("saved-memory")
 	saved.State, errs[1] = m.nameless("saved-state")
-	if saved.base != vmm.Whole {
-		base, errs[2] = os.Open(saved.base)
-		defer base.Close()
-	}
-	if err := errors.Join(errs[:]...); err != nil {
+	err := errors.Join(errs[:]...)
+	if err != nil {
 		return err
+	}
+	var base *os.File
+	if saved.base != vmm.Whole {
+		if base, err = os.Open(saved.base); err != nil {
+			return err
+		}
+		defer base.Close()
 	}
 	if err := saved.Memory.Truncate(m.spec.Memory); err != nil {
 		return err
