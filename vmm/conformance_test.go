@@ -74,6 +74,9 @@ func testBoot(t *testing.T, lab *labtest.Lab) {
 	}
 	expect(t, "read-only disks", g.Inspect(t, "echo $(</sys/block/vda/ro) $(</sys/block/vdb/ro)"), "1 0")
 	expect(t, "entropy", g.Inspect(t, "head -c 16 /dev/hwrng | wc -c"), "16")
+	if base.Driver.Identity().Accelerator == vmm.AccelEmulated {
+		expect(t, "the kernel's use of cmpxchg16b", g.Inspect(t, "grep -cw cx16 /proc/cpuinfo || true"), "0")
+	}
 	g.Inspect(t, "echo said-on-the-console >/dev/console")
 	labtest.Await(t, "the console", func() bool { return strings.Contains(g.Console.String(), "said-on-the-console") })
 }

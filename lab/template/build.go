@@ -41,7 +41,7 @@ func SkipSteps(steps *progress.Steps, driver vmm.Driver) {
 
 // recipe changes whenever the same inputs would give another machine: the
 // devices, the guest's addresses, or what is done before it is saved.
-const recipe = 1
+const recipe = 2
 
 // Order is what to make a template of.
 type Order struct {

@@ -44,6 +44,9 @@ func (d *Driver) args(spec vmm.Spec, restore bool) []string {
 			// An emulated guest is too unevenly paced to time its own clock, which
 			// is the host's cycle counter. Only a boot reads these.
 			kernelArgs += fmt.Sprintf(" tsc=reliable tsc_early_khz=%d no_timer_check", cycleCounterKHz())
+			// Before QEMU 8, cmpxchg16b can leave garbage in the flags. The kernel uses it for
+			// most allocations, and panics if an interrupt comes just then. Programs still have it.
+			kernelArgs += " clearcpuid=cx16"
 		}
 	}
 	memory := fmt.Sprintf("memory-backend-ram,id=%s,size=%d", ramBlock, spec.Memory)
