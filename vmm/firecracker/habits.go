@@ -9,7 +9,7 @@ import "amberlab/vmm"
 func (d *Driver) Habits() vmm.Habits {
 	return vmm.Habits{
 		Reads:       []string{"/etc/localtime", "/dev/urandom", "/dev/sysgenid", "/proc/sys/crypto/fips_enabled", "/sys/devices/system/cpu/"},
-		Writes:      []string{savedMemoryFile, savedStateFile},
+		Writes:      []string{savedMemoryFile, savedStateFile, spilledState},
 		UnixSockets: true,
 	}
 }

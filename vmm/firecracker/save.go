@@ -10,7 +10,6 @@ import (
 
 	"github.com/firecracker-microvm/firecracker-go-sdk/client/models"
 	"github.com/firecracker-microvm/firecracker-go-sdk/client/operations"
-	"golang.org/x/sys/unix"
 
 	"amberlab/vmm"
 	"amberlab/vmm/room"
@@ -19,6 +18,9 @@ import (
 const (
 	savedMemoryFile = "saved-memory"
 	savedStateFile  = "saved-state"
+	// spillFolder takes the state when the disk is full.
+	spillFolder  = "spill"
+	spilledState = spillFolder + "/" + savedStateFile
 
 	// roomPart is how much of a reserve is asked for at a time.
 	roomPart = 4 << 20
@@ -32,12 +34,14 @@ func (m *machine) Save(ctx context.Context, _ string) (*vmm.Saved, error) {
 	err := inOrder(
 		m.unlinkSaved,
 		m.allocateMemory,
-		func() error { return m.explain(ctx, m.insistOnSnapshot(ctx)) },
+		func() (err error) {
+			saved.State, err = m.snapshotAndTakeState(ctx)
+			return err
+		},
 		func() error {
-			var errs [3]error
+			var errs [2]error
 			saved.Memory, errs[0] = m.jail.Take(savedMemoryFile, m.spec.Memory, m.spec.Memory)
-			saved.State, errs[1] = m.jail.Take(savedStateFile, 1, vmm.MaxState)
-			saved.Disk, errs[2] = m.jail.Take(diskFile, m.diskSize, m.diskSize)
+			saved.Disk, errs[1] = m.jail.Take(diskFile, m.diskSize, m.diskSize)
 			return errors.Join(errs[:]...)
 		},
 	)
@@ -59,32 +63,38 @@ func (m *machine) allocateMemory() error {
 	return errors.Join(err, file.Chown(m.jail.UID, m.jail.UID), file.Close())
 }
 
-// insistOnSnapshot finds room for the state file, which cannot be held since the VMM
-// empties that first. Its word that the disk is full counts only if the disk agrees.
-func (m *machine) insistOnSnapshot(ctx context.Context) error {
-	return room.Insist(m.jail.Root, roomPart, func() (err error) {
-		// Room may have come free since the first failure.
-		for range 2 {
-			var disk unix.Statfs_t
-			if err = m.snapshot(ctx); !room.SaysFull(err) {
-				break
-			} else if unix.Statfs(m.jail.Root, &disk) == nil && int64(disk.Bavail)*disk.Bsize < vmm.MaxState {
-				return fmt.Errorf("%w: %w", unix.ENOSPC, err)
-			}
-		}
-		return err
-	})
+// snapshotAndTakeState has the state written to memory if the disk is full. No room
+// can be held for that file, since the VMM empties it first.
+func (m *machine) snapshotAndTakeState(ctx context.Context) (*os.File, error) {
+	err := m.snapshot(ctx, savedStateFile)
+	if err == nil {
+		return m.jail.Take(savedStateFile, 1, vmm.MaxState)
+	} else if !room.SaysFull(err) {
+		return nil, m.explain(ctx, err)
+	}
+	if err := room.MkdirAll(filepath.Join(m.jail.Root, spillFolder), 0o700); err != nil {
+		return nil, err
+	}
+	spill, mountErr := m.jail.MountMemory(spillFolder, vmm.MaxState)
+	if mountErr != nil {
+		return nil, errors.Join(err, mountErr)
+	}
+	defer spill.Close()
+	if err := m.snapshot(ctx, spilledState); err != nil {
+		return nil, m.explain(ctx, err)
+	}
+	return m.jail.TakeFrom(spill, savedStateFile, 1, vmm.MaxState)
 }
 
-func (m *machine) snapshot(ctx context.Context) error {
+func (m *machine) snapshot(ctx context.Context, state string) error {
 	// The VMM would refuse too, but only after it had reset the control connection.
-	if state, err := m.api.state(ctx); err != nil {
+	if now, err := m.api.state(ctx); err != nil {
 		return err
-	} else if state != models.InstanceInfoStatePaused {
+	} else if now != models.InstanceInfoStatePaused {
 		return refusal("it is not paused")
 	}
 	return errorOf(m.api.CreateSnapshot(operations.NewCreateSnapshotParamsWithContext(ctx).WithBody(&models.SnapshotCreateParams{
-		SnapshotType: models.SnapshotCreateParamsSnapshotTypeFull, SnapshotPath: new(savedStateFile), MemFilePath: new(savedMemoryFile),
+		SnapshotType: models.SnapshotCreateParamsSnapshotTypeFull, SnapshotPath: new(state), MemFilePath: new(savedMemoryFile),
 	})))
 }
 

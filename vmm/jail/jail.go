@@ -123,7 +123,11 @@ func (j *Jail) Give(name, from string) (int64, error) {
 // under that name, so Take follows no link, and accepts only a plain file of
 // the process's own with a size from least to most.
 func (j *Jail) Take(name string, least, most int64) (*os.File, error) {
-	file, err := os.OpenFile(filepath.Join(j.Root, name), os.O_RDONLY|unix.O_NOFOLLOW|unix.O_NONBLOCK, 0)
+	return j.take(j.Root, name, least, most)
+}
+
+func (j *Jail) take(dir, name string, least, most int64) (*os.File, error) {
+	file, err := os.OpenFile(filepath.Join(dir, name), os.O_RDONLY|unix.O_NOFOLLOW|unix.O_NONBLOCK, 0)
 	if err != nil {
 		return nil, fmt.Errorf("take a file from the jail: %w", err)
 	}
