@@ -3,6 +3,8 @@ package chunks
 import (
 	"math"
 	"slices"
+
+	"amberlab/vmm/sparse"
 )
 
 const (
@@ -44,14 +46,12 @@ type alike struct {
 	slots []uint32
 }
 
-var zeroPage [pageSize]byte
-
 // closest returns the best model for the page that is to be added next.
 func (a *alike) closest(page, was []byte) (model uint64, like []byte) {
 	if a.slots == nil {
 		a.slots = make([]uint32, 1<<slotBits)
 	}
-	model, like = modelNone, zeroPage[:]
+	model, like = modelNone, sparse.Zeros()
 	least := cost(page, like)
 	if c := cost(page, was); c <= least {
 		model, like, least = modelSelf, was, c

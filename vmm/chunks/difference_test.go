@@ -6,6 +6,8 @@ import (
 	"math/rand/v2"
 	"slices"
 	"testing"
+
+	"amberlab/vmm/sparse"
 )
 
 func TestDifferenceGivesThePageBack(t *testing.T) {
@@ -27,7 +29,7 @@ func TestDifferenceGivesThePageBack(t *testing.T) {
 func TestDifferenceStaysInItsPage(t *testing.T) {
 	for _, words := range []uint64{pageSize/wordSize + 1, 1 << 61, 1<<64 - 1} {
 		list := append(binary.AppendUvarint(nil, words), 2, 0)
-		if readDifference(bytes.NewReader(list), make([]byte, pageSize), zeroPage[:]) == nil {
+		if readDifference(bytes.NewReader(list), make([]byte, pageSize), sparse.Zeros()) == nil {
 			t.Errorf("took word %d", words)
 		}
 	}

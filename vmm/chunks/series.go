@@ -137,7 +137,7 @@ func (s *Series) Advance(in io.Reader, delta Delta) error {
 		if skipped >= pages-next {
 			return damaged("it names a page that the file cannot have")
 		}
-		number, like := next+skipped, zeroPage[:]
+		number, like := next+skipped, sparse.Zeros()
 		var err error
 		if next = number + 1; model == modelSelf {
 			like, err = was, sparse.ReadAt(file, was, int64(number)*pageSize)

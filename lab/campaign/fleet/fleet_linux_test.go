@@ -19,6 +19,7 @@ import (
 	"time"
 
 	"go.temporal.io/api/enums/v1"
+	"go.temporal.io/sdk/client"
 
 	"amberlab/lab/campaign"
 	"amberlab/lab/campaign/fleet"
@@ -245,10 +246,7 @@ func lateResults(t *trial) {
 func operatorAndCutOff(t *trial) {
 	t.load("", "")
 	t.lease = 5 * time.Second
-	wire := fleettest.NewWire(t, t.Address)
-	far, err := fleet.Dial(t.Context(), wire.Address, io.Discard)
-	labtest.Check(t, err)
-	t.Cleanup(far.Close)
+	far, wire := t.farClient()
 	t.work(&fleet.Worker{Host: "far", Temporal: far}, func(_ context.Context, try campaign.Try, a *campaign.Attempt, tell func()) error {
 		a.Status, a.Order = campaign.Halted, &evidence.Order{Operator: "ann", Reason: "a drill"}
 		tell()
@@ -328,10 +326,7 @@ func refusal(t *trial) {
 func cutOff(t *trial) {
 	t.load("repeats: 2", "")
 	t.lease = 5 * time.Second
-	wire := fleettest.NewWire(t, t.Address)
-	far, err := fleet.Dial(t.Context(), wire.Address, io.Discard)
-	labtest.Check(t, err)
-	t.Cleanup(far.Close)
+	far, wire := t.farClient()
 	var frozen atomic.Bool
 	t.work(&fleet.Worker{Host: "far", Temporal: far}, func(ctx context.Context, try campaign.Try, a *campaign.Attempt, tell func()) error {
 		if try.Job.Repeat == 1 {
@@ -368,6 +363,15 @@ func stoppedWorker(t *trial) {
 	t.work(&fleet.Worker{}, ends(campaign.Finished))
 	g := end("").Total
 	t.expect("1 1 0 true", g.Finished, g.Halted, g.LabErrors, errors.Is(stopHeld(), fleet.ErrHeld))
+}
+
+// farClient reaches Temporal over a wire that can be cut.
+func (t *trial) farClient() (client.Client, *fleettest.Wire) {
+	wire := fleettest.NewWire(t, t.Address)
+	far, err := fleet.Dial(t.Context(), wire.Address, io.Discard)
+	labtest.Check(t, err)
+	t.Cleanup(far.Close)
+	return far, wire
 }
 
 // unsteadyBucket is the trial's, and refuses everything while down is set.
